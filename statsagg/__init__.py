@@ -1,0 +1,1 @@
+"""Statistics and bottleneck diagnosis for ML input pipelines."""

@@ -1,0 +1,1 @@
+"""Recording statistics, and the snapshots that everything else reads."""

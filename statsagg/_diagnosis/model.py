@@ -1,0 +1,97 @@
+"""The model of a pipeline that every source feeds and the analysis reads.
+
+A pipeline is a set of thread groups that run at the same time, with buffers between them. The
+threads of a group run its stages one after another. The consumer's thread is a group too.
+Times are seconds of steady state for each element that the consumer received.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from statsagg._core.bottleneck_type import BottleneckType
+from statsagg._core.histogram import Histogram
+
+CONSUMER = ""
+"""The name of the group that is the consumer's own thread."""
+
+
+@dataclass(frozen=True)
+class StageModel:
+    """One stage on one host."""
+
+    name: str
+    role: str
+    """What it does: source, map, filter, batch, interleave, buffer, fetch, transform, collate,
+    handover, function or other."""
+    type: BottleneckType
+    key: str
+    """Unique in the pipeline, where `name` need not be."""
+    inputs: tuple[str, ...] = ()
+    """The keys of the stages that feed it."""
+    group: str = CONSUMER
+    location: str | None = None
+    calls: int = 0
+    own_secs: float = 0.0
+    """Its own work, without its inputs' and without waiting on a buffer."""
+    cpu_secs: float | None = None
+    durations_ns: Histogram | None = None
+    """How long single calls took."""
+    mean_bytes: float | None = None
+    buffer_fill: float | None = None
+    buffer_capacity: int | None = None
+    kept: int | None = None
+    dropped: int | None = None
+    suggestion: str | None = None
+    """What the source of the model has to say, should this stage be the bottleneck."""
+
+
+@dataclass(frozen=True)
+class GroupModel:
+    """Threads or worker processes that share the same stages."""
+
+    lanes: int = 1
+    processes: bool = False
+    stretch: float = 1.0
+    """How much longer computing took for having to queue for a core."""
+    lane_secs: Mapping[int, float] = field(default_factory=dict)
+    """For workers: the time that each took to make one element."""
+
+
+@dataclass(frozen=True)
+class Progress:
+    """A consumer's running totals at one moment."""
+
+    time: float
+    elements: int
+    wait_secs: float
+    consumer_secs: float
+
+
+@dataclass(frozen=True)
+class PipelineModel:
+    """One pipeline on one host. Its own times are totals."""
+
+    name: str
+    host: str
+    kind: Literal["dataset", "dataloader", "iterable", "profile"]
+    stages: tuple[StageModel, ...]
+    """Each comes after its inputs."""
+    groups: Mapping[str, GroupModel]
+    elements: int
+    """Received in steady state."""
+    wait_secs: float
+    consumer_secs: float
+    startup_secs: float = 0.0
+    startup_elements: int = 0
+    epochs: int = 1
+    stalled_secs: float = 0.0
+    """How long the consumer has been inside a call that has not returned."""
+    consumer_cpu_secs: float | None = None
+    cores: float | None = None
+    """This process's share of the host's cores."""
+    gil_share: float | None = None
+    """The part of the consumer process's CPU time that holds the GIL."""
+    settings: Mapping[str, object] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    timeline: tuple[Progress, ...] = ()

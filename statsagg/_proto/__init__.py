@@ -1,0 +1,1 @@
+"""Message schemas, and the modules that protoc writes from them."""

@@ -1,0 +1,1 @@
+"""TensorBoard event files: records, writing and reading."""
