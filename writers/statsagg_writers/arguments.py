@@ -32,7 +32,7 @@ def as_float(number: Any, what: str) -> float:
         try:
             return float(number)
         except OverflowError:
-            return math.inf if number > 0 else -math.inf
+            return -math.inf if number < 0 else math.inf
     values = as_floats(number, what)
     if len(values) != 1:
         raise ValueError(f"{what} must be one number, got {len(values)}")

@@ -39,8 +39,10 @@ def event_files(path: str | os.PathLike[str]) -> list[Path]:
 
 
 def own_event_files(directory: Path) -> list[Path]:
-    """The event files of one run, by name. A missing directory has none."""
-    return sorted(file for file in directory.glob(f"*{_NAME_MARK}*") if file.is_file())
+    """The event files of one run, by name. A missing or unreadable directory has none."""
+    _, _, names = next(os.walk(directory), ("", [], []))
+    files = (directory / name for name in sorted(names) if _NAME_MARK in name)
+    return [file for file in files if os.path.isfile(file)]
 
 
 def last_step(directory: str | os.PathLike[str]) -> int | None:

@@ -11,11 +11,13 @@ from typing import IO
 from google_crc32c import value as crc32c
 
 HEADER_BYTES = 12
+_FOOTER_BYTES = 4
+FRAMING_BYTES = HEADER_BYTES + _FOOTER_BYTES
 HEAD_BYTES = 128
 """How much of a payload `read_records` shows to `wanted`."""
 MAX_RECORD_BYTES = 2**31 - 1  # No protocol buffer is longer.
 
-_FOOTER_BYTES = 4
+
 _CHUNK_BYTES = 1 << 20
 _HEADER = struct.Struct("<QI")
 _LENGTH = struct.Struct("<Q")
@@ -64,7 +66,7 @@ def read_records(
     known_size = 0
     while header := read(HEADER_BYTES):
         length = _payload_length(header, name, offset)
-        end = offset + HEADER_BYTES + length + _FOOTER_BYTES
+        end = offset + length + FRAMING_BYTES
         if seekable and end > known_size and end > (known_size := _size(stream)):
             raise _cut_short(name, offset, length)
         if length > MAX_RECORD_BYTES:
@@ -94,12 +96,11 @@ def _payload_length(header: bytes, name: str, offset: int) -> int:
     if len(header) < HEADER_BYTES:
         cause = "the file ends inside its header; the file is truncated or still being written"
         raise RecordError(name, offset, cause, torn=True)
-    length: int
     length, checksum = _HEADER.unpack(header)
     if checksum != _checksum(header[:8]):
         likely = "is corrupt" if offset else "is corrupt, or is not in the TFRecord format"
         raise RecordError(name, offset, f"its length fails the checksum; the file {likely}")
-    return length
+    return int(length)
 
 
 def _cut_short(name: str, offset: int, length: int) -> RecordError:

@@ -40,6 +40,8 @@ class SummaryWriter:
     A forked or pickled copy writes to a sub-run of its own.
     """
 
+    _error: OSError | None
+
     def __init__(
         self,
         logdir: str | os.PathLike[str] | None = None,
@@ -163,7 +165,7 @@ class SummaryWriter:
         self._directory = directory
         self._file: EventFile | None = None
         self._path: Path | None = None
-        self._error: OSError | None = None
+        self._error = None
         self._tags = TagTable()
         self._scalar_prefixes: dict[str, bytes] = {}
         self._highest_step = -1

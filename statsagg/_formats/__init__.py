@@ -1,0 +1,1 @@
+"""File formats that pipelines read: TFRecord and Example."""
