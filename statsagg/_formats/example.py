@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import numbers
 import reprlib
@@ -15,6 +16,10 @@ from numpy.typing import NDArray
 from statsagg._proto.example_pb2 import Example
 
 Counts = NDArray[np.int64]
+_Row = list[Any] | NDArray[Any]
+
+_LONG_ROW = 64  # Shorter rows are copied faster into a list than into an array.
+_ABSENT = Example.Feature()
 
 
 class FixedLenFeature(NamedTuple):
@@ -82,15 +87,22 @@ class ExampleParser:
             serialized = serialized.tolist()
         batched = isinstance(serialized, list | tuple)
         records = serialized if batched else [serialized]
-        entries = [_entries(record, index) for index, record in enumerate(records)]
-        # Of entries with the same key, the last one wins.
-        examples = [{entry.key: entry for entry in example} for example in entries]
+        features_count = []
+        gathered: list[tuple[_Column, list[Any]]] = [(column, []) for column in self._columns]
+        for index, record in enumerate(records):
+            entries = _entries(record, index)
+            features_count.append(len(entries))
+            example = {entry.key: entry for entry in entries}  # Of equal keys, the last wins.
+            for column, rows in gathered:
+                rows.append(column.read(example, index))
+
         results = {}
-        values_count = np.zeros(len(examples), np.int64)
-        for column in self._columns:
-            results[column.name], lengths = column.parse(examples, batched)
+        values_count = np.zeros(len(records), np.int64)
+        for column, rows in gathered:
+            lengths = np.array([0 if row is None else len(row) for row in rows], np.int64)
+            results[column.name] = column.stack(rows, lengths, batched)
             values_count += lengths
-        return results, np.array([len(example) for example in entries], np.int64), values_count
+        return results, np.array(features_count, np.int64), values_count
 
 
 def _entries(record: object, index: int) -> list[Example.Entry]:
@@ -120,52 +132,49 @@ class _Column:
         self.name = name
         self._key = name.encode()
         self._kind = self._checked_kind(feature.dtype)
-        self._shape = self._default = None
+        self._shape = self._size = self._default = None
         if isinstance(feature, FixedLenFeature):
             self._shape = self._checked_shape(feature.shape)
+            self._size = math.prod(self._shape)
             if feature.default_value is not None:
                 self._default = self._checked_default(feature.default_value, self._shape)
 
-    def parse(
-        self, examples: list[dict[bytes, Example.Entry]], batched: bool
-    ) -> tuple[NDArray[Any] | SparseArray, Counts]:
-        """The feature's result, and how many values each example gave."""
-        lists = [self._values(example, index) for index, example in enumerate(examples)]
-        lengths = np.array([len(values or ()) for values in lists], np.int64)
-        if self._shape is None:
-            return _sparse(self._join(lists), lengths, batched), lengths
-        size = math.prod(self._shape)
-        for index, values in enumerate(lists):
-            if values is None:
-                if self._default is None:
-                    raise self._error(f"is missing from example {index} and has no default")
-                lists[index] = self._default
-            elif len(values) != size:
-                raise self._error(
-                    f"has {len(values)} values in example {index}, "
-                    f"but its shape {list(self._shape)} needs {size}"
-                )
-        shape = (len(examples), *self._shape) if batched else self._shape
-        return self._join(lists).reshape(shape), lengths
-
-    def _values(self, example: dict[bytes, Example.Entry], index: int) -> Any:
+    def read(self, example: dict[bytes, Example.Entry], index: int) -> _Row | None:
+        """A copy of the feature's values in one example, or None if it is not there."""
         entry = example.get(self._key)
-        if entry is None:
-            return None
-        feature = entry.value
+        feature = _ABSENT if entry is None else entry.value
         field = feature.WhichOneof("kind")
         if field is None:
+            if self._shape is not None and self._default is None:
+                raise self._error(f"is missing from example {index} and has no default")
             return None
         if field != self._kind.field:
             found = _KIND_OF_FIELD[field].name
             raise self._error(f"holds {found} in example {index}, but {self._kind.name} is wanted")
-        return getattr(feature, field).value
+        values = getattr(feature, field).value
+        length = len(values)
+        if self._size is not None and length != self._size:
+            raise self._error(
+                f"has {length} values in example {index}, "
+                f"but its shape {self._shape} needs {self._size}"
+            )
+        if length < _LONG_ROW or self._kind.dtype is object:
+            return list(values[:])
+        return np.asarray(values, self._kind.dtype)
 
-    def _join(self, lists: list[Any]) -> NDArray[Any]:
-        dtype = self._kind.dtype
-        if dtype is object:
-            return np.array([value for values in lists if values for value in values[:]], object)
-        return np.concatenate([np.asarray(values or (), dtype) for values in lists or [None]])
+    def stack(
+        self, rows: list[_Row | None], lengths: Counts, batched: bool
+    ) -> NDArray[Any] | SparseArray:
+        """Join what `read` gave for each example."""
+        filler, dtype = self._default or [], self._kind.dtype
+        filled = [filler if row is None else row for row in rows]
+        if np.ndarray in map(type, filled):
+            values = np.concatenate([np.asarray(row, dtype) for row in filled])
+        else:
+            values = np.array(list(itertools.chain.from_iterable(filled)), dtype)
+        if self._shape is None:
+            return _sparse(values, lengths, batched)
+        return values.reshape((len(rows), *self._shape) if batched else self._shape)
 
     def _checked_kind(self, dtype: Any) -> _Kind:
         name = getattr(dtype, "name", None) or getattr(dtype, "__name__", None) or str(dtype)
@@ -205,6 +214,6 @@ def _sparse(values: NDArray[Any], lengths: Counts, batched: bool) -> SparseArray
     if not batched:
         return SparseArray(columns[:, None], values, lengths)
     rows = np.repeat(np.arange(len(lengths)), lengths)
-    columns -= (lengths.cumsum() - lengths)[rows]
+    columns -= np.repeat(lengths.cumsum() - lengths, lengths)
     dense_shape = np.array([len(lengths), lengths.max(initial=0)], np.int64)
     return SparseArray(np.stack([rows, columns], axis=1), values, dense_shape)

@@ -35,7 +35,7 @@ def read_tfrecord(path: str | os.PathLike[str], compression: str | None = None) 
     """
     check_compression(compression)
     name = os.fspath(path)
-    with open(name, "rb", buffering=_CHUNK_BYTES) as file:
+    with io.BufferedReader(io.FileIO(name)) as file:
         _check_start(file.peek(HEADER_BYTES), name, compression or None)
         if compression:
             yield from _compressed_records(file, name, compression)
