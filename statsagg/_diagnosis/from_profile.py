@@ -1,0 +1,122 @@
+"""Models the tf.data pipelines in TensorFlow profiles."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from statsagg._diagnosis.model import PipelineModel
+from statsagg._diagnosis.profile.calls import Call, read_trace
+from statsagg._diagnosis.profile.epochs import Epoch, find_pipelines
+from statsagg._diagnosis.profile.spans import Spans
+from statsagg._diagnosis.profile.stages import model_stages
+from statsagg.xplane._files import read_host_plane
+
+_READING_SHARE = 0.8
+_MAX_PIPELINES = 100
+
+
+def models_from_profiles(
+    paths: Sequence[Path], advance: Callable[[float], None]
+) -> list[PipelineModel]:
+    """A model for each pipeline of each file. What `advance` is given adds up to 1 for a file.
+
+    On each host, `Host:0` is the pipeline that ran longest, `Host:1` the next, and so on.
+    """
+    models = []
+    captures: Counter[str] = Counter()
+    for path in paths:
+        host, pipelines = _read_pipelines(path, advance)
+        captures[host] += 1
+        if captures[host] > 1:
+            host = f"{host} ({captures[host]})"
+        models += _rank(host, pipelines)
+    return models
+
+
+def _read_pipelines(path: Path, advance: Callable[[float], None]) -> tuple[str, list[list[Epoch]]]:
+    done = 0.0
+
+    def advance_reading(share: float) -> None:
+        nonlocal done
+        done += _READING_SHARE * share
+        advance(_READING_SHARE * share)
+
+    host, plane = read_host_plane(path)
+    trace = read_trace(plane, advance_reading)
+    del plane  # larger than everything that is made from it
+    pipelines = find_pipelines(trace)
+    advance(1 - done)
+    return host, pipelines
+
+
+def _rank(host: str, pipelines: list[list[Epoch]]) -> list[PipelineModel]:
+    # A reduce is left out, because it often runs in the background, inside a map's function.
+    waiting = Spans(
+        call
+        for epochs in pipelines
+        for epoch in epochs
+        for call, _ in _consumer_calls(epoch)
+        if not call.stage.in_reduce
+    )
+    timed = [(_time_consumer(host, epochs, waiting), epochs) for epochs in pipelines]
+    timed.sort(key=lambda pair: -(pair[0].wait_secs + pair[0].consumer_secs + pair[0].startup_secs))
+    left_out = (
+        f"{host} has {len(timed)} pipelines. The {_MAX_PIPELINES} that ran longest were read."
+    )
+    notes = (left_out,) if len(timed) > _MAX_PIPELINES else ()
+    models = []
+    for rank, (model, epochs) in enumerate(timed[:_MAX_PIPELINES]):
+        stages, groups = model_stages(epochs)
+        models.append(
+            replace(model, name=f"Host:{rank}", stages=stages, groups=groups, notes=notes)
+        )
+    return models
+
+
+def _consumer_calls(epoch: Epoch) -> list[tuple[Call, bool]]:
+    """In order of time, each with whether it is the first call of its iterator."""
+    calls = [(call, call is end.roots[0]) for end in epoch.consumed_through for call in end.roots]
+    return sorted(calls, key=lambda pair: pair[0].start)
+
+
+def _time_consumer(host: str, epochs: list[Epoch], waiting: Spans) -> PipelineModel:
+    """The model as far as the consumer sees it: without a name and stages."""
+    wait_ps = consumer_ps = startup_ps = elements = startup_elements = 0
+    for epoch in epochs:
+        calls = _consumer_calls(epoch)
+        now = calls[0][0].start
+        for call, is_first in calls:
+            # Calls for several devices may overlap, and then the consumer waits only once.
+            waited = max(0, call.end - max(now, call.start))
+            if is_first:
+                startup_ps += waited
+                startup_elements += not call.exhausted
+            else:
+                wait_ps += waited
+                consumer_ps += _own_time(now, call.start, waiting)
+                elements += not call.exhausted
+            now = max(now, call.end)
+    return PipelineModel(
+        name="",
+        host=host,
+        kind="profile",
+        stages=(),
+        groups={},
+        elements=elements,
+        wait_secs=wait_ps / 1e12,
+        consumer_secs=consumer_ps / 1e12,
+        startup_secs=startup_ps / 1e12,
+        startup_elements=startup_elements,
+        epochs=len(epochs),
+    )
+
+
+def _own_time(start: int, end: int, waiting: Spans) -> int:
+    """The time between two calls, less what the consumer spent in other pipelines' calls."""
+    if end <= start:
+        return 0
+    # A call that runs on across one of ours is another thread's.
+    if waiting.crosses(start) or waiting.crosses(end):
+        return end - start
+    return end - start - waiting.overlap(start, end)
