@@ -12,7 +12,8 @@ Event = tuple[Label, int, int, int, bool, dict[str, int]]
 innermost event around it is labelled, and its stats. A plain tuple, as there may be millions."""
 
 _DETACHED = "_a"  # marks an event that started and ended on different threads
-_STATS = {"cycle_length", "element_id", "element_size", "id", "parallelism", "parent_id", _DETACHED}
+_NUMBERS = {"cycle_length", "element_id", "element_size", "id", "parallelism", "parent_id"}
+_STATS = {*_NUMBERS, _DETACHED, "name"}
 
 
 def to_int64(value: int) -> int:
@@ -59,11 +60,13 @@ class EventReader(Generic[Label]):
         yield from detached
 
     def _stats(self, event: XEvent) -> dict[str, int]:
-        """Only whole numbers are read; any other value is 0."""
+        """Whole numbers, and for `name` the key of its text. Any other value reads as 0."""
         names = self._stat_names
         # Newer versions store ids from 2**63 up as unsigned, older ones as negative.
         return {
-            name: stat.int64_value or to_int64(stat.uint64_value)
+            name: stat.ref_value
+            if name == "name"
+            else stat.int64_value or to_int64(stat.uint64_value)
             for stat in event.stats[:]  # a slice is much quicker to iterate
             if (name := names.get(stat.metadata_id))
         }

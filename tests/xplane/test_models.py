@@ -90,11 +90,22 @@ def test_own_time_and_lanes(profile_name, stage_name, planted_millis, lanes):
         ("cache", [(4, 20)]),
         ("abandoned_iterators", [(4, 12)]),
         ("train_and_validate", [(2, 10), (2, 8)]),
+        ("same_stages_twice", [(2, 10), (2, 8)]),
         ("distributed", [(1, 18)]),
     ],
 )
 def test_epochs_are_joined_into_pipelines(name, epochs_and_elements):
     assert [(model.epochs, model.elements) for model in recorded(name)] == epochs_and_elements
+
+
+def test_an_iterator_that_is_never_called_starts_no_epoch(profile):
+    for start in (0, 1000):
+        profile.add(0, "MakeIterator::RootDataset", start, 5)
+        profile.add(0, "MakeIterator::RootDataset", start + 10, 5)
+        for index in range(1, 5):
+            profile.add(0, "Iterator::Root", start + 100 * index, 50, id=1)
+    [model] = models(profile.save())
+    assert (model.epochs, model.elements) == (2, 6)
 
 
 def test_iterators_made_inside_a_map_do_not_restart_its_pipeline():

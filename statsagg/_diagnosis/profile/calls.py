@@ -49,6 +49,8 @@ class Call:
     own: int
     parallelism: int
     cycle_length: int
+    dataset: int = 0
+    """Stands for its dataset's name, such as `MapDataset:7`, in the versions that record it."""
     children: list["Call"] | None = None
     produced: int | None = None
     """The id under which its element went into the parent's buffer."""
@@ -196,6 +198,7 @@ class _TraceBuilder:
         call = Call(
             stage, stats["id"], parent_id, start, end, end - start, parallelism, cycle_length
         )
+        call.dataset = stats.get("name", 0)
         if stage.in_reduce:
             self._reduce_parents[call.id] = parent_id
         if stage.is_root:

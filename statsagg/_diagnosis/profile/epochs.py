@@ -27,6 +27,7 @@ class Epoch:
     tasks: list[Call] = field(default_factory=list)
     """Those nearest to the consumer come first."""
     keys: set[str] = field(default_factory=set)
+    datasets: set[int] = field(default_factory=set)
     fetches: list[Call] = field(default_factory=list)
     """If it runs on a device: its calls to the host."""
     devices: list["Epoch"] = field(default_factory=list)
@@ -47,17 +48,18 @@ def find_pipelines(trace: Trace) -> list[list[Epoch]]:
 
 def _split_roots(trace: Trace) -> list[Epoch]:
     """The first call after an iterator was made is taken to be that iterator's."""
-    unclaimed: dict[bool, deque[Creation]] = defaultdict(deque)
-    for creation in sorted(trace.creations, key=lambda creation: creation.end):
-        unclaimed[creation.for_reduce].append(creation)
+    upcoming = deque(sorted(trace.creations, key=lambda creation: creation.end))
+    unclaimed: dict[bool, list[Creation]] = defaultdict(list)
     current: dict[int, Epoch] = {}
     epochs = []
     for call in sorted(trace.roots, key=lambda call: call.start):
-        epoch = current.get(call.id)
-        creations = unclaimed[call.stage.in_reduce]
-        is_new = bool(creations) and creations[0].end <= call.start
+        while upcoming and upcoming[0].end <= call.start:
+            unclaimed[upcoming[0].for_reduce].append(upcoming.popleft())
+        made, epoch = unclaimed[call.stage.in_reduce], current.get(call.id)
+        # Some iterators are never called, so one made before this id's last call is not this one.
+        is_new = bool(made) and (epoch is None or made[-1].end > epoch.roots[-1].start)
         if epoch is None or is_new or epoch.roots[-1].exhausted:
-            epoch = current[call.id] = Epoch(creations.popleft().start if is_new else call.start)
+            epoch = current[call.id] = Epoch(made.pop().start if is_new else call.start)
             epochs.append(epoch)
         epoch.roots.append(call)
     return epochs
@@ -72,6 +74,7 @@ def _assign_tasks(epochs: list[Epoch], tasks: list[Call]) -> None:
         for call, _ in outermost.walk():
             stage = call.stage
             epoch.keys.add(stage.key)
+            epoch.datasets.add(call.dataset)
             if stage.family in BUFFERED and (call.id, epoch) not in known:
                 known.add((call.id, epoch))
                 insort(holders[call.id, stage.key], epoch, key=lambda epoch: epoch.begin)
@@ -115,9 +118,9 @@ def _attach_devices(epochs: list[Epoch]) -> list[Epoch]:
 
 
 def _join_epochs(epochs: list[Epoch]) -> list[list[Epoch]]:
-    """Epochs are one pipeline when they follow each other and have the same stages.
+    """Joins epochs that follow each other, share a dataset and have the same stages.
 
-    One may lack some of the other's, as after a cache has filled.
+    One may lack some of the other's stages, as after a cache has filled.
     """
     pipelines: list[tuple[set[str], list[Epoch]]] = []
     for epoch in epochs:
@@ -126,6 +129,7 @@ def _join_epochs(epochs: list[Epoch]) -> list[list[Epoch]]:
             for keys, earlier in pipelines[-_RECENT_PIPELINES:]
             if earlier[-1].roots[-1].end <= epoch.roots[0].start
             and bool(earlier[-1].devices) == bool(epoch.devices)
+            and not earlier[-1].datasets.isdisjoint(epoch.datasets)
             and (epoch.keys <= keys or keys <= epoch.keys)
         ]
         if matches:

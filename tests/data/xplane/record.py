@@ -61,6 +61,12 @@ def train_and_validate():
     return lambda: [(train(), validate()) for _ in range(2)]
 
 
+def same_stages_twice():
+    train = epochs(numbers(6).map(slow(2)).prefetch(2), 1, step_millis=25)
+    validate = epochs(numbers(5).map(slow(10)).prefetch(2), 1)
+    return lambda: [(train(), validate()) for _ in range(2)]
+
+
 def distributed():
     strategy = tf.distribute.MirroredStrategy(["/cpu:0", "/cpu:1"])
     iterator = iter(strategy.experimental_distribute_dataset(numbers().map(slow(6)).batch(2)))
@@ -145,6 +151,7 @@ PIPELINES = {
         step_millis=20,
     ),
     "train_and_validate": train_and_validate,
+    "same_stages_twice": same_stages_twice,
     "distributed": distributed,
     "slow_loop_body": lambda: function_loop(4, 12),
     "slow_loop_input": lambda: function_loop(12, 4),
