@@ -71,16 +71,15 @@ EMPTY = Histogram()
 
 def histogram_of(values: Floats) -> Histogram:
     """Summarize a flat array."""
-    ordered = np.sort(values)
-    if len(ordered) and not (math.isfinite(ordered[0]) and math.isfinite(ordered[-1])):
-        ordered = ordered[np.isfinite(ordered)]
-    non_finite = len(values) - len(ordered)
-    if not len(ordered):
+    finite = values[np.isfinite(values)]
+    non_finite = len(values) - len(finite)
+    if not len(finite):
         return Histogram(non_finite=non_finite) if non_finite else EMPTY
     with np.errstate(all="ignore"):  # Sums may overflow, as TensorFlow's do.
-        total, squares = float(ordered.sum()), float((ordered * ordered).sum())
-    low, high = float(ordered[0]), float(ordered[-1])
-    return Histogram(len(ordered), total, low, high, squares, non_finite, *count_buckets(ordered))
+        total, squares = float(finite.sum()), float((finite * finite).sum())
+    finite.sort()
+    low, high = float(finite[0]) + 0.0, float(finite[-1]) + 0.0  # Adding turns -0.0 into 0.0.
+    return Histogram(len(finite), total, low, high, squares, non_finite, *count_buckets(finite))
 
 
 def buckets(histogram: Histogram) -> tuple[Floats, Floats]:
@@ -124,16 +123,11 @@ def since(later: Histogram, earlier: Histogram) -> Histogram:
     )
 
 
-def trim(counts: Floats) -> tuple[int, Floats]:
-    """Cut a count for every bucket down to the stretch in use, and say where that starts."""
-    used = counts.nonzero()[0]
-    if not len(used):
-        return 0, EMPTY._counts
-    return int(used[0]), counts[used[0] : used[-1] + 1].copy()
-
-
 def _add_counts(a: Histogram, b: Histogram, sign: int) -> tuple[int, Floats]:
     counts = np.zeros(len(LIMITS))
     counts[a._first : a._first + len(a._counts)] = a._counts
     counts[b._first : b._first + len(b._counts)] += sign * b._counts
-    return trim(counts)
+    used = (counts > 0).nonzero()[0]
+    if not len(used):
+        return 0, EMPTY._counts
+    return int(used[0]), counts[used[0] : used[-1] + 1].copy()

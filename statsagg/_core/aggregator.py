@@ -1,0 +1,91 @@
+"""The interface that stats ops record through."""
+
+import abc
+import functools
+import sys
+import warnings
+
+from numpy.typing import ArrayLike
+from tensorboard.compat.proto.summary_pb2 import Summary
+
+from statsagg._core import tags
+from statsagg._core.histogram import Histogram
+from statsagg._core.notices import Notices
+from statsagg._core.recorders import DISCARD, Recorder, Tap
+from statsagg._core.series import Kind, Series
+from statsagg._core.snapshot import Snapshot
+from statsagg._core.summary import encode_summary
+
+_notices = Notices()
+
+
+class StatsAggregator(abc.ABC):
+    """Receives statistics. To feed another monitoring service, implement the three methods.
+
+    They are called from every thread that runs a stage, and in a worker on that worker's copy.
+    """
+
+    @abc.abstractmethod
+    def add_to_histogram(
+        self, name: str, values: ArrayLike, global_step: int | None = None
+    ) -> None:
+        """Add a number, a sequence or an array to a histogram. Stats ops pass a list."""
+
+    @abc.abstractmethod
+    def add_scalar(self, name: str, value: float, global_step: int | None = None) -> None:
+        """Set a scalar."""
+
+    @abc.abstractmethod
+    def increment_counter(self, name: str, label: str, value: int = 1) -> None:
+        """Add to the counter of that name and label."""
+
+    def snapshot(self) -> Snapshot:
+        """Everything recorded so far."""
+        raise TypeError(
+            f"{type(self).__name__} keeps no statistics to read back; "
+            "subclass PullAggregator to have both"
+        )
+
+    def encode_to_summary(self) -> Summary:
+        """Histograms and scalars so far, in TensorFlow's encoding. Reading resets nothing."""
+        return encode_summary(self.snapshot())
+
+    def get_summary(self) -> bytes:
+        """`encode_to_summary`, serialized."""
+        return bytes(self.encode_to_summary().SerializeToString())
+
+    def set_summary_writer(self, writer: object) -> None:
+        warnings.warn(
+            f"statsagg: a {type(self).__name__} writes nothing; use PushAggregator(writer)",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+
+    def _recorder(self, series: Series) -> Recorder:
+        """What one stage records a series with."""
+        return self._forwarding(series, DISCARD)
+
+    def _forwarding(self, series: Series, inner: Recorder) -> Recorder:
+        if series.tag is None and series.counter is None:
+            return inner
+        return Tap(inner, functools.partial(self._forward, series))
+
+    def _forward(self, series: Series, value: float | Histogram) -> None:
+        assert not isinstance(value, Histogram)  # Stages record one value at a time.
+        try:
+            if series.counter is not None:
+                self.increment_counter(series.counter, series.label, int(value))
+            if series.tag is None:
+                return
+            if series.kind is Kind.HISTOGRAM:
+                self.add_to_histogram(series.tag, [value * tags.scale_of(series.measure)])
+            elif series.kind is Kind.COUNTER:
+                # Such totals rise by one. A range iterator needs no lock for that, and pickles.
+                totals = vars(self).setdefault("_running_totals", {})
+                total = next(totals.setdefault(series.tag, iter(range(1, sys.maxsize))))
+                self.add_scalar(series.tag, float(total))
+            else:
+                self.add_scalar(series.tag, value)
+        except Exception as error:  # Monitoring that is down must not end the training run.
+            name = type(self).__name__
+            _notices.warn_once(name, f"{name} failed to record {series.tag!r}: {error!r}")

@@ -1,0 +1,13 @@
+"""Warnings that are given once."""
+
+import warnings
+
+
+class Notices:
+    def __init__(self) -> None:
+        self._given: dict[str, object] = {}
+
+    def warn_once(self, topic: str, message: str) -> None:
+        mine = object()
+        if self._given.setdefault(topic, mine) is mine:  # Atomic, so threads cannot both warn.
+            warnings.warn(f"statsagg: {message}", RuntimeWarning, stacklevel=2)

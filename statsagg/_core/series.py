@@ -1,0 +1,84 @@
+"""What identifies one recorded quantity, and how its values add up."""
+
+import enum
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from statsagg._core import histogram
+from statsagg._core.histogram import Histogram
+
+
+class Kind(enum.IntEnum):
+    """The numbers are stored in event files."""
+
+    HISTOGRAM = 1
+    SCALAR = 2
+    COUNTER = 3
+    STALL = 4  # How long a call that is still in progress has taken.
+
+
+class Series(NamedTuple):
+    """A quantity, with the names that users see and its place in a pipeline.
+
+    Series that share a tag or a counter name are shown as one, while diagnosis reads them apart.
+    One with neither is only for diagnosis. A counter with a tag also shows as a scalar.
+    """
+
+    kind: Kind
+    tag: str | None = None
+    counter: str | None = None
+    label: str = ""
+    host: str = ""
+    pipeline: str = ""
+    stage: str = ""
+    measure: str = ""
+    startup: bool = False
+
+
+class Reading(NamedTuple):
+    """A scalar, ordered by when it was set."""
+
+    time: float
+    value: float
+
+
+class Progress(NamedTuple):
+    """A consumer's running totals at one moment."""
+
+    time: float
+    elements: int
+    wait_secs: float
+    consumer_secs: float
+
+
+Value = Histogram | Reading | float
+Values = dict[Series, Value]
+PipelineKey = tuple[str, str]  # The host and the pipeline's name.
+
+
+def combine(kind: Kind, a: Value, b: Value) -> Value:
+    """The value that two writers of one series make together."""
+    if isinstance(a, Histogram) and isinstance(b, Histogram):
+        return histogram.combine(a, b)
+    if isinstance(a, Reading) and isinstance(b, Reading):
+        return a if a.time > b.time else b
+    assert isinstance(a, float) and isinstance(b, float)
+    return a + b if kind is Kind.COUNTER else max(a, b)
+
+
+def add_into(values: Values, more: Iterable[tuple[Series, Value]]) -> None:
+    for series, value in more:
+        known = values.get(series)
+        values[series] = value if known is None else combine(series.kind, known, value)
+
+
+def since(later: Values, earlier: Values) -> Values:
+    """What was recorded between two readings. Scalars and stalls keep their later value."""
+    change = dict(later)
+    for series, value in later.items():
+        before = earlier.get(series)
+        if isinstance(value, Histogram) and isinstance(before, Histogram):
+            change[series] = histogram.since(value, before)
+        elif series.kind is Kind.COUNTER and isinstance(value, float) and isinstance(before, float):
+            change[series] = value - before
+    return change

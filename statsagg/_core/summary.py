@@ -1,0 +1,32 @@
+"""A snapshot as TensorFlow's pull aggregator encoded it."""
+
+import numpy as np
+from tensorboard.compat.proto.summary_pb2 import HistogramProto, Summary
+
+from statsagg._core.histogram import Histogram
+from statsagg._core.snapshot import Snapshot
+from statsagg_writers.buckets import LIMITS, Floats, merge_empty_runs
+
+
+def encode_summary(snapshot: Snapshot) -> Summary:
+    summary = Summary()
+    for tag, histogram in snapshot.histograms.items():
+        counts = np.zeros(len(LIMITS))
+        counts[histogram._first : histogram._first + len(histogram._counts)] = histogram._counts
+        summary.value.add(tag=tag, histo=encode_histogram(histogram, LIMITS, counts))
+    for tag, value in snapshot.scalars.items():
+        summary.value.add(tag=tag, simple_value=value)
+    return summary
+
+
+def encode_histogram(histogram: Histogram, limits: Floats, counts: Floats) -> HistogramProto:
+    bucket_limit, bucket = merge_empty_runs(limits, counts)
+    return HistogramProto(
+        min=histogram.min,
+        max=histogram.max,
+        num=histogram.count,
+        sum=histogram.sum,
+        sum_squares=histogram.sum_squares,
+        bucket_limit=bucket_limit,
+        bucket=bucket,
+    )

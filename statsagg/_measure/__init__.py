@@ -1,0 +1,1 @@
+"""Instruments that every kind of pipeline shares: timers, the consumer's meter, sizes."""

@@ -1,0 +1,81 @@
+"""Tells time spent queueing for a core, or for the GIL, from time spent waiting on the world.
+
+Both rest on Linux's accounting. Elsewhere they record nothing, and diagnosis says what it assumes.
+"""
+
+import os
+import random
+import sys
+import threading
+import time
+from contextlib import suppress
+
+from statsagg._core import tags
+from statsagg._measure.scope import Scope
+
+_GIL_SAMPLES = 120
+
+
+class _CoreQueue(threading.local):
+    """The kernel's totals for this thread when they were last read."""
+
+    pid = 0
+    due = first = running = queued = 0.0
+
+
+_core_queue = _CoreQueue()
+
+
+def sample_core_queue(scope: Scope, group: str, now: float) -> None:
+    """Record how long this thread has run, and queued to run, since the last reading."""
+    last = _core_queue
+    if now < last.due and last.pid == os.getpid():
+        return
+    known = last.pid == os.getpid() and now < last.due + 30
+    if not known:
+        last.pid, last.first = os.getpid(), now
+    # Reading a file lets go of the GIL, which can be slow to win back, so readings thin out.
+    last.due = now + min(10.0, max(0.03, (now - last.first) / 2))
+    with suppress(OSError), open("/proc/thread-self/schedstat", "rb", buffering=0) as file:
+        running, queued = (int(nanos) / 1e9 for nanos in file.read(80).split()[:2])
+        if known:
+            scope.tally(group, tags.RUNNING_SECS).add(running - last.running)
+            scope.tally(group, tags.QUEUED_SECS).add(queued - last.queued)
+        last.running, last.queued = running, queued
+
+
+class GilProbe(threading.Thread):
+    """Measures, for a fraction of a second, how much of the process's computing holds the GIL.
+
+    A nap costs one voluntary context switch, and a second if the GIL is taken on waking.
+    """
+
+    def __init__(self, scope: Scope) -> None:
+        super().__init__(name="statsagg-gil-probe", daemon=True)
+        self._held = scope.tally(tags.CONSUMER, tags.GIL_HELD_SECS)
+        self._computing = scope.tally(tags.CONSUMER, tags.GIL_CPU_SECS)
+        self._wanted = True
+
+    def run(self) -> None:
+        if sys.platform != "linux":
+            return
+        import resource
+
+        jitter = random.Random(0)  # Our own, so that the user's random sequence is untouched.
+        start, start_cpu, held, naps = time.perf_counter(), time.process_time(), 0, 0
+        recorded_held = recorded_cpu = 0.0
+        while self._wanted and naps < _GIL_SAMPLES:
+            switches = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
+            time.sleep(jitter.uniform(0.001, 0.003))
+            held += resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw - switches > 1
+            naps += 1
+            held_secs = held / naps * (time.perf_counter() - start)
+            cpu_secs = time.process_time() - start_cpu
+            self._held.add(held_secs - recorded_held)
+            self._computing.add(cpu_secs - recorded_cpu)
+            recorded_held, recorded_cpu = held_secs, cpu_secs
+
+    def stop(self) -> None:
+        self._wanted = False
+        if self.is_alive() and self is not threading.current_thread():
+            self.join(0.1)

@@ -1,0 +1,136 @@
+"""Times the calls of one stage: wall time always, and CPU time by sampling."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Callable, Mapping
+from time import perf_counter, thread_time
+from typing import Any, TypeVar
+
+from statsagg._core import tags
+from statsagg._core.descriptions import StageInfo
+from statsagg._core.recorders import DISCARD, Recorder
+from statsagg._core.series import Kind
+from statsagg._measure.contention import sample_core_queue
+from statsagg._measure.scope import Scope
+
+_T = TypeVar("_T")
+
+# Reading CPU time costs ten clock reads, so quick stages do it on one call in 31, a prime, so as
+# not to fall in step with batches.
+_QUICK_SECS = 100e-6
+_QUICK_INTERVAL = 31
+_NO_KEYWORDS: dict[str, Any] = {}
+
+
+class _Running(threading.local):
+    timer: Timer | None = None
+
+
+running = _Running()
+"""The innermost timer whose call this thread is in."""
+
+
+class Timer:
+    """For one thread at a time. Timers called inside it are subtracted from its own time."""
+
+    def __init__(self, scope: Scope, info: StageInfo, *, shown: bool = True) -> None:
+        self.scope, self.info, self._shown = scope, info, shown
+        self.total_secs = 0.0
+        self.inner: dict[object, Timer] = {}
+        """Timers of the `stage` functions that have been called inside this one."""
+        self._starting: bool | None = None
+        self._durations = self._cpu = self._nested = DISCARD
+        self._nested_secs = self._sampled_secs = 0.0
+        self._countdown = self._interval = 1
+
+    def call(
+        self,
+        function: Callable[..., _T],
+        args: tuple[Any, ...],
+        keywords: Mapping[str, Any] = _NO_KEYWORDS,
+    ) -> _T:
+        """Failed calls count, but not one that finds the end of an iterator."""
+        self._countdown -= 1
+        cpu_start = self._begin_sample() if self._countdown <= 0 else None
+        outer = running.timer
+        running.timer = self
+        counts = True
+        start = perf_counter()
+        try:
+            return function(*args, **keywords) if keywords else function(*args)
+        except StopIteration:
+            counts = False
+            raise
+        finally:
+            elapsed = perf_counter() - start
+            running.timer = outer
+            if outer is not None and outer.scope is not self.scope:
+                outer = None
+            if cpu_start is not None:
+                self._end_sample(thread_time() - cpu_start, elapsed, outer)
+            if counts:
+                self.total_secs += elapsed
+                if outer is not None:
+                    outer._nested_secs += elapsed
+                self._record(elapsed)
+            else:
+                self._nested_secs = 0.0
+
+    def _record(self, elapsed: float) -> None:
+        self._durations.add(elapsed)
+        if self._nested_secs:
+            self._nested.add(self._nested_secs)
+            self._nested_secs = 0.0
+
+    def _begin_sample(self) -> float:
+        if self._starting is not self.scope.phase.starting:
+            self._enter_phase(self.scope.phase.starting)
+        return thread_time()
+
+    def _enter_phase(self, starting: bool) -> None:
+        scope, name = self.scope, self.info.name
+        scope.describe(self.info)
+        self._starting = starting
+        self._durations = self._histogram(name, shown=self._shown)
+        self._cpu = scope.tally(name, tags.CPU_SECS, startup=starting)
+        self._nested = scope.tally(name, tags.NESTED_SECS, startup=starting)
+
+    def _histogram(self, stage: str, *, shown: bool) -> Recorder:
+        return self.scope.recorder(
+            Kind.HISTOGRAM, stage, tags.EXECUTION_TIME, shown=shown, startup=bool(self._starting)
+        )
+
+    def _end_sample(self, cpu_secs: float, elapsed: float, outer: Timer | None) -> None:
+        # A quick stage's sample stands for the calls since the last, but for no more than they
+        # took: reading the CPU clock is itself work, and a rare long call is not typical.
+        since_last = self.total_secs + elapsed - self._sampled_secs
+        estimate = min(min(cpu_secs, elapsed) * self._interval, since_last)
+        self._sampled_secs = self.total_secs + elapsed
+        self._cpu.add(estimate)
+        quick = since_last < _QUICK_SECS * self._interval and not self._starting
+        self._countdown = self._interval = _QUICK_INTERVAL if quick else 1
+        if outer is not None:
+            outer._cpu.add(-estimate)
+        elif not self._starting:
+            sample_core_queue(self.scope, self.info.group, perf_counter())
+
+
+class Utilization:
+    """Busy time over available time, weighted towards the last ten seconds."""
+
+    def __init__(self, recorder: Recorder, lanes: int = 1) -> None:
+        self._recorder, self._lanes = recorder, lanes
+        self._updated, self._seen_busy = perf_counter(), 0.0
+        self._busy = self._available = 0.0
+
+    def update(self, busy_secs: float) -> None:
+        """`busy_secs` is a running total."""
+        now = perf_counter()
+        decay = math.exp((self._updated - now) / 10)
+        self._busy = self._busy * decay + busy_secs - self._seen_busy
+        self._available = self._available * decay + (now - self._updated) * self._lanes
+        self._updated, self._seen_busy = now, busy_secs
+        if self._available:
+            self._recorder.add(min(1.0, self._busy / self._available))
