@@ -1,1 +1,35 @@
 """Statistics and bottleneck diagnosis for ML input pipelines."""
+
+from statsagg import xplane
+from statsagg._core.aggregator import StatsAggregator
+from statsagg._core.bottleneck_type import BottleneckType
+from statsagg._core.histogram import Histogram
+from statsagg._core.pull import PullAggregator
+from statsagg._core.snapshot import Snapshot
+from statsagg._dataset.dataset import AUTOTUNE, Dataset
+from statsagg._dataset.options import StatsOptions
+from statsagg._dataset.stats_ops import bytes_produced_stats, latency_stats, set_stats_aggregator
+from statsagg._formats.example import FixedLenFeature, VarLenFeature
+from statsagg_writers import SummaryWriter, read_events
+
+StatsAggregatorV1 = PullAggregator
+
+__all__ = [
+    "AUTOTUNE",
+    "BottleneckType",
+    "Dataset",
+    "FixedLenFeature",
+    "Histogram",
+    "PullAggregator",
+    "Snapshot",
+    "StatsAggregator",
+    "StatsAggregatorV1",
+    "StatsOptions",
+    "SummaryWriter",
+    "VarLenFeature",
+    "bytes_produced_stats",
+    "latency_stats",
+    "read_events",
+    "set_stats_aggregator",
+    "xplane",
+]

@@ -11,6 +11,7 @@ from typing import Literal
 
 from statsagg._core.bottleneck_type import BottleneckType
 from statsagg._core.histogram import Histogram
+from statsagg._core.series import Progress
 
 CONSUMER = ""
 """The name of the group that is the consumer's own thread."""
@@ -56,16 +57,6 @@ class GroupModel:
     """How much longer computing took for having to queue for a core."""
     lane_secs: Mapping[int, float] = field(default_factory=dict)
     """For workers: the time that each took to make one element."""
-
-
-@dataclass(frozen=True)
-class Progress:
-    """A consumer's running totals at one moment."""
-
-    time: float
-    elements: int
-    wait_secs: float
-    consumer_secs: float
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""`Dataset`: a pipeline of generators that record their statistics."""

@@ -1,0 +1,106 @@
+"""A thread that runs the stages upstream into a bounded buffer."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from queue import SimpleQueue
+from typing import Any
+
+from statsagg._core import tags
+from statsagg._core.series import Kind
+from statsagg._dataset.failure import END, Elements, Failure
+from statsagg._dataset.graph import Site
+from statsagg._dataset.stop import Stop, Stopped
+
+
+class Buffer:
+    """Built on `SimpleQueue`, which Ctrl-C and garbage collection cannot leave half-changed."""
+
+    def __init__(
+        self, site: Site, stop: Stop, open_source: Callable[[Stop], Elements], capacity: int
+    ) -> None:
+        self._ready: SimpleQueue[Any] = SimpleQueue()
+        self._room: SimpleQueue[None] = SimpleQueue()
+        self._ended = False
+        self._pid = os.getpid()
+        self._count_taken = site.steady_count(site.buffered_group, tags.CONSUMED)
+        self.stop = Stop(stop, self._wake)
+        self._thread = start_thread(site, self._fill, site, open_source, capacity)
+
+    def __len__(self) -> int:
+        return max(0, self._ready.qsize() - self._ended)
+
+    def __iter__(self) -> "Buffer":
+        return self
+
+    def __next__(self) -> Any:
+        if os.getpid() != self._pid:
+            raise RuntimeError("an iterator's threads do not survive a fork; start a new iterator")
+        element = self._ready.get()
+        if self.stop.requested:
+            raise Stopped
+        if element is END:
+            raise StopIteration
+        self._room.put(None)
+        self._count_taken()
+        return element
+
+    def close(self) -> None:
+        self.stop.request()
+        join_threads([self._thread], self.stop)
+
+    def _wake(self) -> None:
+        self._room.put(None)
+        self._ready.put(END)
+
+    def _fill(self, site: Site, open_source: Callable[[Stop], Elements], room: int) -> None:
+        try:
+            count_made = site.steady_count(site.buffered_group, tags.PRODUCED)
+            with closing(open_source(self.stop)) as source:
+                for element in source:
+                    count_made()
+                    self._ready.put(element)
+                    room -= 1
+                    if not room or not self._room.empty():
+                        room += 1
+                        self._room.get()
+                    if self.stop.requested:
+                        return
+        except Stopped:
+            pass
+        except BaseException as error:  # Such as SystemExit from the user's function.
+            self._ready.put(Failure(error, site.name))
+        finally:
+            self._ended = True
+            self._ready.put(END)
+
+
+def start_thread(site: Site, target: Callable[..., None], *args: Any) -> threading.Thread:
+    thread = threading.Thread(target=target, args=args, name=f"statsagg-{site.name}", daemon=True)
+    thread.start()
+    return thread
+
+
+def join_threads(threads: Iterable[threading.Thread], stop: Stop) -> None:
+    for thread in threads:
+        if thread is not threading.current_thread() and not sys.is_finalizing():
+            thread.join(stop.patience_secs)
+
+
+def prefetching(site: Site, stop: Stop, capacity: int) -> Elements:
+    size = site.recorder(Kind.SCALAR, tags.BUFFER_SIZE)
+    limit = site.recorder(Kind.SCALAR, tags.BUFFER_CAPACITY)
+    fill = site.recorder(Kind.HISTOGRAM, tags.BUFFER_UTILIZATION)
+    open_input = site.inputs[0].open
+    buffer = Buffer(site, stop, open_input, capacity) if capacity else None
+    with closing(open_input(stop) if buffer is None else buffer) as source:
+        ready = 0  # As the consumer arrives, so that a starved buffer reads 0.
+        for element in source:
+            size.add(ready)
+            limit.add(capacity)
+            if capacity:
+                fill.add(ready / capacity)
+            yield element
+            ready = 0 if buffer is None else len(buffer)

@@ -1,0 +1,177 @@
+"""The stages that a user wrote, and their places in one run."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from statsagg._core import tags
+from statsagg._core.descriptions import StageInfo
+from statsagg._core.recorders import DISCARD, Recorder
+from statsagg._core.series import Kind
+from statsagg._dataset.failure import Elements
+from statsagg._dataset.latency import timing_each
+from statsagg._dataset.options import StatsOptions
+from statsagg._dataset.stop import Stop
+from statsagg._measure.naming import unique
+from statsagg._measure.scope import Scope
+from statsagg._measure.timer import Timer
+from statsagg_writers import clean_text
+
+MAX_DEPTH = 200
+Call = Callable[[Callable[..., Any], tuple[Any, ...]], Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """One stage. `run(site, stop)` gives its elements."""
+
+    run: Callable[[Site, Stop], Elements]
+    role: str
+    name: str
+    named_by_user: bool
+    location: str | None
+    inputs: tuple[Node, ...] = ()
+    threads: int = 0
+    runs_on_threads: Literal["", "input", "function", "inner"] = ""
+    """What moves to other threads. Where the function does, the input gets a thread too."""
+    attachment: StatsOptions | None = None
+    """Where the statistics of this stage and those upstream go instead."""
+    depth: int = 1
+
+
+def upstream_first(node: Node) -> Iterator[Node]:
+    for source in node.inputs:
+        yield from upstream_first(source)
+    yield node
+
+
+@dataclass
+class Names:
+    """Makes a run's stage names unique, and the same for every inner dataset of a stage."""
+
+    taken: set[str] = field(default_factory=lambda: {tags.CONSUMER})
+    known: dict[tuple[str, str, bool, int], str] = field(default_factory=dict)
+
+    def assign(self, root: Node, within: str) -> list[str]:
+        """Names in the order of `upstream_first`. Those that the user chose get first pick."""
+        seen: Counter[str] = Counter()
+        keys = []
+        for node in upstream_first(root):
+            keys.append((within, node.name, node.named_by_user, seen[node.name]))
+            seen[node.name] += 1
+        for key in sorted((k for k in keys if k not in self.known), key=lambda key: not key[2]):
+            self.known[key] = unique(key[1], self.taken)
+            self.taken.add(self.known[key])
+        return [self.known[key] for key in keys]
+
+
+@dataclass(frozen=True)
+class Place:
+    """What a stage inherits from the one that it feeds."""
+
+    scope: Scope | None
+    all_edges: bool
+    names: Names = field(default_factory=Names)
+    feeds: str = tags.CONSUMER
+    group: str = ""
+    lanes: int = 1
+
+
+class Site:
+    """A stage in one run: its name, its inputs, and its means of recording."""
+
+    def __init__(self, node: Node, place: Place, names: list[str]) -> None:
+        """Takes its own name, and then those upstream, from the end of `names`."""
+        if node.attachment is not None:
+            place = replace(place, scope=attach(node.attachment, place.scope))
+        self.node, self.name, self.scope, self._place = node, names.pop(), place.scope, place
+        self._info = StageInfo(
+            self.name, node.role, node.location, len(names), place.feeds, place.group, place.lanes
+        )
+        self._upstream = self._inner = replace(place, feeds=self.name)
+        if node.threads:
+            self._move_to_threads()
+        self.inputs = [Site(each, self._upstream, names) for each in reversed(node.inputs)][::-1]
+        if self.scope is not None:
+            self.scope.describe(self._info)
+
+    def _move_to_threads(self) -> None:
+        place, moved = self._place, self.node.runs_on_threads
+        feeder, pool = f"{self.name} input", self.name
+        pool_lanes = place.lanes * self.node.threads
+        if moved == "inner":
+            self._inner = replace(self._inner, group=pool, lanes=pool_lanes)
+            self._info = self._info._replace(drains=((pool, place.group),))
+            return
+        self._upstream = replace(self._upstream, group=feeder)
+        self._info = self._info._replace(drains=((feeder, place.group),))
+        if moved == "function":
+            drains = (*self._info.drains, (pool, place.group))
+            self._info = self._info._replace(group=pool, lanes=pool_lanes, drains=drains)
+
+    def open(self, stop: Stop) -> Elements:
+        elements = self.node.run(self, stop)
+        if self._place.all_edges and self.scope is not None and self.scope.shown:
+            return timing_each(elements, self.recorder(Kind.HISTOGRAM, tags.LATENCY))
+        return elements
+
+    def inner(self, root: Node) -> Site:
+        """The site of a dataset that this stage's function made."""
+        return Site(root, self._inner, self._inner.names.assign(root, self.name))
+
+    def timer(self, *, shown: bool = False) -> Timer | None:
+        return self.scope and Timer(self.scope, self._info, shown=shown)
+
+    def caller(self, *, shown: bool = False) -> Call:
+        """Calls a function with a tuple of arguments, and times that as this stage's work."""
+        timer = self.timer(shown=shown)
+        return timer.call if timer else untimed
+
+    def helper(self, what: str, role: str) -> Call:
+        """As `caller`, for work that a threaded stage does on the thread that it feeds."""
+        if self.scope is None:
+            return untimed
+        place, name = self._place, f"{self.name} {what}"
+        info = StageInfo(name, role, self.node.location, 0, self.name, place.group, place.lanes)
+        return Timer(self.scope, info, shown=False).call
+
+    def recorder(self, kind: Kind, measure: str, tag: str | None = None) -> Recorder:
+        return self.scope.recorder(kind, self.name, measure, tag=tag) if self.scope else DISCARD
+
+    def counter(self, name: str, label: str, measure: str, *, tagged: bool) -> Recorder:
+        scope = self.scope
+        return scope.counter(name, label, self.name, measure, tagged) if scope else DISCARD
+
+    def steady_count(self, group: str, measure: str) -> Callable[[], None]:
+        """Counts the elements that enter or leave a group's buffer after start-up."""
+        if self.scope is None:
+            return functools.partial(DISCARD.add, 1)
+        phase, recorder = self.scope.phase, self.scope.tally(group, measure)
+        return lambda: None if phase.starting else recorder.add(1)
+
+    @property
+    def buffered_group(self) -> str:
+        """The group of threads that fills this stage's buffer."""
+        return self._info.drains[0][0]
+
+
+def untimed(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    return function(*args)
+
+
+def attach(options: StatsOptions, outer: Scope | None) -> Scope:
+    """The scope that `options` asks for, within the same pipeline as `outer`."""
+    assert options.aggregator is not None
+    same = outer is not None and outer.aggregator is options.aggregator
+    return replace(
+        outer or Scope(options.aggregator),
+        aggregator=options.aggregator,
+        prefix=clean_text(options.prefix),
+        counter_prefix=clean_text(options.counter_prefix),
+        shown=True,
+        stages=outer.stages if outer and same else {},
+    )

@@ -1,0 +1,132 @@
+"""Taking turns among the datasets that a function makes, on one thread or several."""
+
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from time import perf_counter
+from typing import Any, Protocol
+
+from statsagg._core import tags
+from statsagg._core.series import Kind
+from statsagg._dataset.buffer import Buffer
+from statsagg._dataset.failure import END, Elements, Failure
+from statsagg._dataset.graph import Node, Site
+from statsagg._dataset.sequential import attempt
+from statsagg._dataset.stop import Stop, Stopped
+from statsagg._measure.timer import Utilization
+
+
+class _Stream(Protocol):
+    def __next__(self) -> Any: ...
+    def close(self) -> None: ...
+
+
+def interleaving(
+    site: Site, stop: Stop, make: Callable[[Any], Node], cycle_length: int, block_length: int
+) -> Elements:
+    streams = _streams(site, stop, make, lambda inner: inner.open(stop), shown=False)
+    return _taking_turns(streams, cycle_length, block_length, eager=False)
+
+
+def interleaving_in_parallel(
+    site: Site,
+    stop: Stop,
+    make: Callable[[Any], Node],
+    cycle_length: int,
+    block_length: int,
+    threads: int,
+) -> Elements:
+    """Each open dataset fills a buffer of two blocks, and `threads` of them work at a time."""
+    stop, gate = Stop(stop), _Gate(threads)
+    utilization = Utilization(site.recorder(Kind.SCALAR, tags.THREAD_UTILIZATION), threads)
+
+    def start(inner: Site) -> Buffer:
+        return Buffer(site, stop, functools.partial(gate.passing, inner), 2 * block_length)
+
+    streams = _streams(site, stop, make, start, shown=True)
+    elements = _taking_turns(streams, cycle_length, block_length, eager=True, on_end=stop.request)
+    with closing(elements):
+        for element in elements:
+            utilization.update(gate.busy_secs)
+            yield element
+
+
+class _Gate:
+    """Lets only so many inner datasets work at once, and adds up how long they do."""
+
+    def __init__(self, width: int) -> None:
+        self._turns, self._lock = threading.Semaphore(width), threading.Lock()
+        self.busy_secs = 0.0
+
+    def passing(self, inner: Site, stop: Stop) -> Elements:
+        with closing(inner.open(stop)) as source:
+            while True:
+                with self._turns:
+                    if stop.requested:
+                        raise Stopped
+                    start = perf_counter()
+                    element = next(source, END)
+                    with self._lock:
+                        self.busy_secs += perf_counter() - start
+                if element is END:
+                    return
+                yield element
+
+
+def _streams(
+    site: Site,
+    stop: Stop,
+    make: Callable[[Any], Node],
+    start: Callable[[Site], _Stream],
+    shown: bool,
+) -> Elements:
+    """An open stream for each input element. A failure becomes a stream of that failure."""
+    call = site.caller(shown=shown)
+    with closing(site.inputs[0].open(stop)) as source:
+        for element in source:
+            made = element if type(element) is Failure else attempt(site, call, make, element)
+            yield _just(made) if type(made) is Failure else start(site.inner(made))
+
+
+def _just(failure: Failure) -> Iterator[Failure]:
+    yield failure
+
+
+def _taking_turns(
+    streams: Elements,
+    cycle_length: int,
+    block_length: int,
+    eager: bool,
+    on_end: Callable[[], None] = lambda: None,
+) -> Elements:
+    """`eager` opens a stream a round before its turn, which does not change the order."""
+    cycle: list[_Stream | None] = []
+    try:
+        while len(cycle) < cycle_length:
+            stream = next(streams, None) if eager else None
+            if eager and stream is None:
+                break
+            cycle.append(stream)
+        while cycle:
+            finished = set()
+            for index in range(len(cycle)):
+                if cycle[index] is None:
+                    cycle[index] = next(streams, None)
+                if (stream := cycle[index]) is None:
+                    finished.add(index)
+                    continue
+                for _ in range(block_length):
+                    if (element := next(stream, END)) is END:
+                        stream.close()
+                        cycle[index] = next(streams, None) if eager else None
+                        break
+                    yield element
+            if finished:
+                cycle = [stream for index, stream in enumerate(cycle) if index not in finished]
+    finally:
+        on_end()
+        for stream in cycle:
+            if stream is not None:
+                stream.close()
+        streams.close()

@@ -1,0 +1,96 @@
+"""One pass over a dataset."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from statsagg._dataset.failure import END, Elements, Failure
+from statsagg._dataset.graph import Node, Place, Site, attach, upstream_first
+from statsagg._dataset.options import StatsOptions
+from statsagg._dataset.stop import Stop, Stopped
+from statsagg._measure.meter import Meter
+from statsagg._measure.scope import Scope, pipeline_name
+
+
+class DatasetIterator:
+    """Thread-safe. It can go on after an element has failed.
+
+    Its threads end when it is exhausted, closed or dropped.
+    """
+
+    def __init__(self, root: Node, options: StatsOptions, watched: bool) -> None:
+        scope = _root_scope(root, options)
+        place = Place(scope, bool(options.latency_all_edges))
+        stop = Stop()
+        self._elements = Site(root, place, place.names.assign(root, "")).open(stop)
+        self._meter = scope and Meter(scope, shown=watched)
+        self._lock = threading.RLock()
+        self._interrupted = False
+        self._close = weakref.finalize(self, _close, stop, self._elements, self._meter)
+
+    def __iter__(self) -> DatasetIterator:
+        return self
+
+    def __next__(self) -> Any:
+        with self._lock:
+            meter = self._meter
+            if meter is not None:
+                meter.arrive()
+            try:
+                element = next(self._elements, END)
+            except Stopped:  # Closed by another thread.
+                element = END
+            except BaseException:
+                self._interrupted = True
+                self.close()
+                raise
+            if element is not END and type(element) is not Failure:
+                if meter is not None:
+                    meter.deliver(element)
+                return element
+            if meter is not None:
+                meter.pause()
+            if element is not END:
+                raise element.take()
+            self.close()
+            if self._interrupted:  # Ending quietly would pass for the end of the data.
+                raise RuntimeError("this iterator was interrupted; start a new one with iter()")
+            raise StopIteration
+
+    def close(self) -> None:
+        """End the pass and its threads. Closing again is harmless."""
+        self._meter = None
+        self._close()
+
+    def __enter__(self) -> DatasetIterator:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+
+def _close(stop: Stop, elements: Elements, meter: Meter | None) -> None:
+    stop.request()
+    with suppress(ValueError):  # Another thread is inside it, and the stop will unwind that.
+        elements.close()
+    if meter is not None:
+        meter.finish()
+
+
+def _root_scope(root: Node, options: StatsOptions) -> Scope | None:
+    """The consumer belongs to the options' aggregator, or else to the last one attached."""
+    nodes = list(upstream_first(root))
+    candidates = [options, *(node.attachment for node in reversed(nodes))]
+    chosen = next((each for each in candidates if each and each.aggregator is not None), None)
+    if chosen is None:
+        return None
+    scope = attach(chosen, None)
+    shape = None if scope.prefix else tuple((n.name, n.location, n.threads) for n in nodes)
+    name = pipeline_name(scope.aggregator, scope.prefix or "Dataset", shape)
+    scope = replace(scope, pipeline=name, shown=chosen is options)
+    scope.describe_pipeline("dataset", {})
+    return scope

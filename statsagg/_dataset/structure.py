@@ -1,0 +1,129 @@
+"""Nested elements: stacking them into batches, and taking them apart again.
+
+Tuples and mappings are structure. A list is data, as in tf.data.
+"""
+
+import functools
+import inspect
+import numbers
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from statsagg._core.arguments import is_tensor
+from statsagg._formats.example import SparseArray
+
+
+def leaves(value: Any) -> list[Any]:
+    parts = _parts(value)
+    return [value] if parts is None else [leaf for part in parts for leaf in leaves(part)]
+
+
+def fill(layout: Any, values: Iterator[Any]) -> Any:
+    """`layout`, with each of its leaves replaced by the next value."""
+    parts = _parts(layout)
+    return next(values) if parts is None else _like(layout, [fill(p, values) for p in parts])
+
+
+def stack(elements: Sequence[Any]) -> Any:
+    first = elements[0]
+    if isinstance(first, SparseArray):
+        return _stack_sparse(elements)
+    if isinstance(first, Mapping):
+        _require_alike(elements, "keys", lambda each: isinstance(each, Mapping) and each.keys())
+        return {key: stack([each[key] for each in elements]) for key in first}
+    if isinstance(first, tuple):
+        _require_alike(elements, "length", lambda each: isinstance(each, tuple) and len(each))
+        return _like(first, [stack(column) for column in zip(*elements, strict=True)])
+    if is_tensor(first):
+        return sys.modules["torch"].stack(list(elements))
+    return _stack_arrays(elements)
+
+
+def rows(batch: Any) -> list[Any]:
+    columns = [_sparse_rows(c) if isinstance(c, SparseArray) else c for c in leaves(batch)]
+    return [row(batch, columns, index) for index in range(common_length(columns))]
+
+
+def row(layout: Any, columns: Sequence[Any], index: int) -> Any:
+    return fill(layout, (column[index] for column in columns))
+
+
+def common_length(columns: Sequence[Any]) -> int:
+    for column in columns:
+        if (
+            isinstance(column, str | bytes)
+            or not isinstance(column, Iterable)
+            or not getattr(column, "ndim", 1)
+        ):
+            raise TypeError(f"cannot slice a {type(column).__name__}: it has no first dimension")
+    lengths = sorted({len(column) for column in columns})
+    if len(lengths) != 1:
+        raise ValueError(f"all parts must have one length, got lengths {lengths}")
+    return lengths[0]
+
+
+def taking_one_element(function: Callable[..., Any]) -> Callable[[Any], Any]:
+    """A function that needs several arguments gets the items of a tuple, as in tf.data."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):  # Some built-in functions have no signature.
+        return function
+    needed = [p for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD and p.default is p.empty]
+    return functools.partial(_spread, function) if len(needed) > 1 else function
+
+
+def _spread(function: Callable[..., Any], element: Any) -> Any:
+    return function(*element) if isinstance(element, tuple) else function(element)
+
+
+def _parts(value: Any) -> Iterable[Any] | None:
+    if isinstance(value, Mapping):
+        return value.values()
+    return value if isinstance(value, tuple) and not isinstance(value, SparseArray) else None
+
+
+def _like(model: Any, parts: list[Any]) -> Any:
+    if isinstance(model, Mapping):
+        return dict(zip(model, parts, strict=True))
+    return type(model)(*parts) if hasattr(model, "_fields") else tuple(parts)
+
+
+def _require_alike(elements: Sequence[Any], what: str, measure: Callable[[Any], object]) -> None:
+    expected = measure(elements[0])
+    for index, element in enumerate(elements):
+        if (found := measure(element)) != expected:
+            found = type(element).__name__ if found is False else found
+            raise ValueError(
+                f"cannot batch elements that differ in {what}: "
+                f"the first has {expected}, and element {index} has {found}"
+            )
+
+
+def _stack_arrays(elements: Sequence[Any]) -> Any:
+    if not isinstance(elements[0], numbers.Number | np.bool_ | np.ndarray | list):
+        return np.fromiter(elements, object, len(elements))
+    try:
+        stacked = np.array(elements)
+    except ValueError:
+        _require_alike(elements, "shape", np.shape)
+        raise
+    # Fixed-width strings would drop trailing NULs, and turn numbers among them into text.
+    return np.array(elements, object) if stacked.dtype.kind in "SU" else stacked
+
+
+def _stack_sparse(elements: Sequence[SparseArray]) -> SparseArray:
+    owners = np.repeat(np.arange(len(elements)), [len(each.values) for each in elements])
+    indices = np.column_stack([owners, np.concatenate([each.indices for each in elements])])
+    shape = [len(elements), *np.max([each.dense_shape for each in elements], axis=0)]
+    return SparseArray(indices, np.concatenate([e.values for e in elements]), np.array(shape))
+
+
+def _sparse_rows(batch: SparseArray) -> list[SparseArray]:
+    starts = np.searchsorted(batch.indices[:, 0], np.arange(batch.dense_shape[0] + 1))
+    return [
+        SparseArray(batch.indices[start:end, 1:], batch.values[start:end], batch.dense_shape[1:])
+        for start, end in zip(starts[:-1], starts[1:], strict=True)
+    ]
