@@ -56,7 +56,7 @@ class Snapshot(Displayable):
         return isinstance(other, Snapshot) and self._values == other._values
 
     def __repr__(self) -> str:
-        sizes = zip(_ByName._fields, self._by_name(), strict=True)
+        sizes = self._by_name()._asdict().items()
         return f"<Snapshot: {', '.join(f'{len(named)} {kind}' for kind, named in sizes)}>"
 
     def _by_name(self) -> _ByName:

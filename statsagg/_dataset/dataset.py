@@ -122,7 +122,7 @@ class Dataset:
         if not inputs or not all(isinstance(each, Dataset) for each in inputs):
             raise TypeError(f"zip takes datasets, or a tuple or dict of them, got {layout!r}")
         run = partial(sequential.zipping, layout=structure.fill(layout, itertools.repeat(None)))
-        node = _node(run, "other", "Zip", name, inputs=tuple(each._node for each in inputs))
+        node = _node(tuple(each._node for each in inputs), run, "other", "Zip", name)
         options = functools.reduce(merge_options, (each._options for each in inputs))
         return Dataset(node, options, any(each._watched for each in inputs))
 
@@ -263,13 +263,14 @@ class Dataset:
         return Dataset(self._node, merge_options(self._options, options), self._watched)
 
     def _then(self, *args: Any, **keywords: Any) -> Dataset:
-        return self._ending_in(_node(*args, **keywords, inputs=(self._node,)))
+        return self._ending_in(_node((self._node,), *args, **keywords))
 
     def _ending_in(self, node: Node) -> Dataset:
         return Dataset(node, self._options, self._watched)
 
 
 def _node(
+    inputs: tuple[Node, ...],
     run: Callable[..., Elements],
     role: str,
     kind: str,
@@ -277,7 +278,6 @@ def _node(
     function: Function | None = None,
     threads: int = 0,
     moves: Any = "",
-    inputs: tuple[Node, ...] = (),
 ) -> Node:
     depth = 1 + max((each.depth for each in inputs), default=0)
     if depth > MAX_DEPTH:
@@ -294,7 +294,7 @@ def _source(
     parts: Sequence[Function], kind: str, name: str | None, function: Function | None = None
 ) -> Dataset:
     run = partial(sources.drawing, parts=parts)
-    return Dataset(_node(run, "source", kind, name, function), StatsOptions())
+    return Dataset(_node((), run, "source", kind, name, function), StatsOptions())
 
 
 def _one_argument(function: Function, what: str) -> Callable[[Any], Any]:

@@ -124,7 +124,7 @@ class Site:
         return Site(root, self._inner, self._inner.names.assign(root, self.name))
 
     def timer(self, *, shown: bool = False) -> Timer | None:
-        return self.scope and Timer(self.scope, self._info, shown=shown)
+        return Timer(self.scope, self._info, shown=shown) if self.scope else None
 
     def caller(self, *, shown: bool = False) -> Call:
         """Calls a function with a tuple of arguments, and times that as this stage's work."""

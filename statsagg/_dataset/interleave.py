@@ -85,7 +85,7 @@ def _streams(
     call = site.caller(shown=shown)
     with closing(site.inputs[0].open(stop)) as source:
         for element in source:
-            made = element if type(element) is Failure else attempt(site, call, make, element)
+            made = attempt(site, call, make, element)
             yield _just(made) if type(made) is Failure else start(site.inner(made))
 
 

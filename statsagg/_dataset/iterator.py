@@ -27,7 +27,7 @@ class DatasetIterator:
         place = Place(scope, bool(options.latency_all_edges))
         stop = Stop()
         self._elements = Site(root, place, place.names.assign(root, "")).open(stop)
-        self._meter = scope and Meter(scope, shown=watched)
+        self._meter = Meter(scope, shown=watched) if scope else None
         self._lock = threading.RLock()
         self._interrupted = False
         self._close = weakref.finalize(self, _close, stop, self._elements, self._meter)

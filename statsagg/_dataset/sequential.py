@@ -18,10 +18,12 @@ def _input(site: Site, stop: Stop) -> closing[Elements]:
     return closing(site.inputs[0].open(stop))
 
 
-def attempt(site: Site, call: Call, function: Callable[..., Any], *args: Any) -> Any:
-    """The function's result, or its failure."""
+def attempt(site: Site, call: Call, function: Callable[[Any], Any], element: Any) -> Any:
+    """The function's result or its failure. An element that has failed already passes by."""
+    if type(element) is Failure:
+        return element
     try:
-        return call(function, args)
+        return call(function, (element,))
     except Exception as error:
         return Failure(error, site.name)
 
@@ -47,7 +49,7 @@ def filtering(site: Site, stop: Stop, predicate: Callable[[Any], object]) -> Ele
     dropped = site.counter(site.name, tags.DROPPED, tags.DROPPED, tagged=True)
     with _input(site, stop) as source:
         for element in source:
-            verdict = element if type(element) is Failure else attempt(site, call, keeps, element)
+            verdict = attempt(site, call, keeps, element)
             if verdict is True:
                 kept.add(1)
                 yield element
@@ -81,8 +83,8 @@ def unbatching(site: Site, stop: Stop) -> Elements:
     call = site.caller()
     with _input(site, stop) as source:
         for batch in source:
-            rows = batch if type(batch) is Failure else attempt(site, call, structure.rows, batch)
-            yield from [rows] if type(rows) is Failure else rows
+            rows = attempt(site, call, structure.rows, batch)
+            yield from rows if isinstance(rows, list) else [rows]
 
 
 def shuffling(site: Site, stop: Stop, size: int, shuffler: Shuffler) -> Elements:
@@ -172,7 +174,7 @@ def parsing(site: Site, stop: Stop, parser: ExampleParser) -> Elements:
     ]
     with _input(site, stop) as source:
         for records in source:
-            result = records if type(records) is Failure else attempt(site, call, parser, records)
+            result = attempt(site, call, parser, records)
             if type(result) is not Failure:
                 result, *counts = result
                 count_examples(len(counts[0]))

@@ -5,6 +5,7 @@ Tuples and mappings are structure. A list is data, as in tf.data.
 
 import functools
 import inspect
+import itertools
 import numbers
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -125,5 +126,5 @@ def _sparse_rows(batch: SparseArray) -> list[SparseArray]:
     starts = np.searchsorted(batch.indices[:, 0], np.arange(batch.dense_shape[0] + 1))
     return [
         SparseArray(batch.indices[start:end, 1:], batch.values[start:end], batch.dense_shape[1:])
-        for start, end in zip(starts[:-1], starts[1:], strict=True)
+        for start, end in itertools.pairwise(starts)
     ]

@@ -23,11 +23,9 @@ def location_of(function: Any) -> str | None:
     while isinstance(function, functools.partial):
         function = function.func
     kind = type(function)
-    for candidate in (
-        function,
-        getattr(kind, "forward", None),
-        inspect.getattr_static(kind, "__call__", None),
-    ):
+    call = inspect.getattr_static(kind, "__call__", None)
+    candidates: list[Any] = [function, getattr(kind, "forward", None), call]
+    for candidate in candidates:
         if inspect.isroutine(candidate) or hasattr(candidate, "__wrapped__"):
             code = getattr(inspect.unwrap(candidate), "__code__", None)
             if code is not None:

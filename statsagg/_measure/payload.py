@@ -58,9 +58,14 @@ def _leaf_size(value: Any) -> int:
         return len(value) if value.isascii() else len(value.encode(errors="surrogatepass"))
     if isinstance(value, bytes | bytearray):
         return len(value)
-    if isinstance(value, getattr(sys.modules.get("PIL.Image"), "Image", ())):
+    if _is_image(value):
         pixel = len(value.getbands()) * _BYTES_PER_BAND.get(value.mode, 1)
         return int(value.width * value.height * pixel)
     if isinstance(size := getattr(value, "nbytes", None), int):
         return size
     return 8 if isinstance(value, int | float) else 0
+
+
+def _is_image(value: object) -> bool:
+    """Whether it is Pillow's, without importing Pillow."""
+    return isinstance(value, getattr(sys.modules.get("PIL.Image"), "Image", ()))
