@@ -53,7 +53,7 @@ def read(kind: Kind, block: Floats) -> Value | None:
     """The block's value now, or None if it has none yet."""
     if kind is Kind.HISTOGRAM:
         value = _read_histogram(block)
-        return None if value is EMPTY else value
+        return None if value is EMPTY and not block[_GENERATION] else value
     first = float(block[0])
     if kind is Kind.COUNTER:
         return first

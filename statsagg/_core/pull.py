@@ -18,6 +18,7 @@ from statsagg._core.snapshot import Snapshot
 from statsagg._core.store import Store
 from statsagg_writers.arguments import as_float, as_floats, as_step, as_text
 
+_PLAIN_NUMBERS = (float, int)
 _RECORDING_METHODS = ("add_to_histogram", "add_scalar", "increment_counter")
 
 
@@ -43,7 +44,7 @@ class PullAggregator(StatsAggregator, Displayable):
         self, name: str, values: ArrayLike, global_step: int | None = None
     ) -> None:
         """Add a number, a sequence or an array. NaN and infinity are left out and counted."""
-        if global_step is None and (type(values) is float or type(values) is int):
+        if global_step is None and isinstance(values, _PLAIN_NUMBERS):
             try:
                 if -1e308 < values < 1e308:
                     return self._mine.histograms[name].add(values)
@@ -54,8 +55,7 @@ class PullAggregator(StatsAggregator, Displayable):
         if len(array) == 1 and -1e308 < array[0] < 1e308:
             return recorder.add(float(array[0]))
         histogram = histogram_of(array)
-        if len(array):
-            recorder.add_all(histogram)
+        recorder.add_all(histogram)
         if histogram.non_finite:
             self._store.notices.warn_once(
                 "non-finite",

@@ -38,13 +38,14 @@ class Allocator:
         words = 1 + label_words + blocks.LENGTHS[series.kind]
         if self._used + words > len(self._words):
             self._words, self._used = np.frombuffer(memory(max(_SEGMENT_BYTES, words * _WORD))), 0
-        entry = self._words[self._used : self._used + words]
+        # Claimed in one step, since garbage collection can call this again from the lines below.
+        segment, start, self._used = self._words, self._used, self._used + words
+        entry = segment[start : start + words]
         entry[1 : 1 + label_words] = np.frombuffer(label)
         block = entry[1 + label_words :]
         if series.kind is Kind.HISTOGRAM:
             blocks.prepare_histogram(block, scale)
         entry[0] = label_words
-        self._used += words
         return block
 
 
@@ -53,8 +54,12 @@ def read_segment(memory: mmap.mmap) -> Iterator[tuple[Series, Value]]:
     position = 0
     while position < len(words) and words[position]:
         start = position + 1 + int(words[position])
+        if start > len(words):  # The file was mapped while its writer was still growing it.
+            return
         series = _parse_label(words[position + 1 : start].tobytes())
         position = start + blocks.LENGTHS[series.kind]
+        if position > len(words):
+            return
         if (value := blocks.read(series.kind, words[start:position])) is not None:
             yield series, value
 

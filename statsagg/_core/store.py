@@ -117,7 +117,11 @@ class Store:
             if series in self._free:
                 return True
             shown_as = Kind.HISTOGRAM if series.kind is Kind.HISTOGRAM else Kind.SCALAR
-            names = [(series.tag, shown_as), (series.counter, Kind.COUNTER)]
+            # A filter's counter has its stage's name, which is also a natural tag to put after it.
+            names = [
+                (series.tag, shown_as),
+                (None if series.stage else series.counter, series.kind),
+            ]
             kinds = {name: kind for name, kind in names if name is not None}
             for name, kind in kinds.items():
                 if check_kinds and (known := self._kinds.get(name, kind)) is not kind:
@@ -168,7 +172,7 @@ class Store:
         running: list[tuple[Series, Value]] = []
         for path, memory, finished in self._exchange.segments() if self._exchange else ():
             if finished:
-                path.unlink()  # First, so that an interruption cannot count it twice.
+                path.unlink(missing_ok=True)  # First, so that Ctrl-C cannot count it twice.
                 self._keep(segments.read_segment(memory))
             elif running_too:
                 running += segments.read_segment(memory)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import sys
+from collections import deque
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from statsagg._core.arguments import is_tensor
 
 MAX_DEPTH = 100
 _NUMBERS = frozenset({int, float, bool, complex})
+_TEXTS = frozenset({str, bytes})
 _BYTES_PER_BAND = {"I": 4, "F": 4, "I;16": 2, "I;16B": 2, "I;16L": 2, "I;16N": 2}
 
 
@@ -26,7 +28,7 @@ def _size(value: Any, seen: dict[int, tuple[int, object]], depth: int) -> int:
     if type(value) in _NUMBERS:
         return 8
     try:
-        parts = _parts(value)
+        parts = None if type(value) in _TEXTS else _parts(value)
         if parts is None:
             return _leaf_size(value)
         # Remembering sizes keeps shared containers from costing exponential time.
@@ -40,7 +42,7 @@ def _size(value: Any, seen: dict[int, tuple[int, object]], depth: int) -> int:
 
 
 def _parts(value: Any) -> Iterable[Any] | None:
-    if isinstance(value, list | tuple | set | frozenset):
+    if isinstance(value, list | tuple | set | frozenset | deque):
         return value
     if isinstance(value, np.ndarray):
         return value.ravel().tolist() if value.dtype.kind in "OSUT" else None
@@ -50,6 +52,8 @@ def _parts(value: Any) -> Iterable[Any] | None:
         return [getattr(value, field.name) for field in dataclasses.fields(value)]
     if is_tensor(value) and value.is_sparse:
         return value._indices(), value._values()  # The public ones would need a sorted copy.
+    if is_tensor(value) and value.is_sparse_csr:
+        return value.crow_indices(), value.col_indices(), value.values()
     return None
 
 
