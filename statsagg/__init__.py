@@ -9,10 +9,17 @@ from statsagg._core.snapshot import Snapshot
 from statsagg._dataset.dataset import AUTOTUNE, Dataset
 from statsagg._dataset.options import StatsOptions
 from statsagg._dataset.stats_ops import bytes_produced_stats, latency_stats, set_stats_aggregator
+from statsagg._diagnosis.diagnose import diagnose
+from statsagg._diagnosis.report import Report
 from statsagg._formats.example import FixedLenFeature, VarLenFeature
+from statsagg._push.aggregator import PushAggregator
+from statsagg._watch.gather import gather
+from statsagg._watch.stage import stage
+from statsagg._watch.watch import watch
 from statsagg_writers import SummaryWriter, read_events
 
 StatsAggregatorV1 = PullAggregator
+StatsAggregatorV2 = PushAggregator
 
 __all__ = [
     "AUTOTUNE",
@@ -21,15 +28,22 @@ __all__ = [
     "FixedLenFeature",
     "Histogram",
     "PullAggregator",
+    "PushAggregator",
+    "Report",
     "Snapshot",
     "StatsAggregator",
     "StatsAggregatorV1",
+    "StatsAggregatorV2",
     "StatsOptions",
     "SummaryWriter",
     "VarLenFeature",
     "bytes_produced_stats",
+    "diagnose",
+    "gather",
     "latency_stats",
     "read_events",
     "set_stats_aggregator",
+    "stage",
+    "watch",
     "xplane",
 ]

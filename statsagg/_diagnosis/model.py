@@ -15,6 +15,8 @@ from statsagg._core.series import Progress
 
 CONSUMER = ""
 """The name of the group that is the consumer's own thread."""
+WORKERS = "workers"
+"""The name of the group of a DataLoader's worker processes."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,11 @@ class StageModel:
     """The keys of the stages that feed it."""
     group: str = CONSUMER
     location: str | None = None
+    pool: str | None = None
+    """The group that `threads` sets the size of."""
+    threads: int = 1
     calls: int = 0
+    calls_per_element: float | None = None
     own_secs: float = 0.0
     """Its own work, without its inputs' and without waiting on a buffer."""
     cpu_secs: float | None = None
@@ -75,10 +81,13 @@ class PipelineModel:
     consumer_secs: float
     startup_secs: float = 0.0
     startup_elements: int = 0
+    longest_startup_secs: float = 0.0
     epochs: int = 1
     stalled_secs: float = 0.0
     """How long the consumer has been inside a call that has not returned."""
-    consumer_cpu_secs: float | None = None
+    process_cpu_secs: float | None = None
+    """For each element: the CPU time of all the threads in the consumer's process."""
+    mean_bytes: float | None = None
     cores: float | None = None
     """This process's share of the host's cores."""
     gil_share: float | None = None
@@ -86,3 +95,28 @@ class PipelineModel:
     settings: Mapping[str, object] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     timeline: tuple[Progress, ...] = ()
+
+    @property
+    def ran_secs(self) -> float:
+        return self.wait_secs + self.consumer_secs + self.startup_secs + self.stalled_secs
+
+    @property
+    def period_secs(self) -> float:
+        """From one element to the next."""
+        return (self.wait_secs + self.consumer_secs) / self.elements if self.elements else 0.0
+
+    @property
+    def step_secs(self) -> float:
+        """The consumer's own part of that."""
+        return self.consumer_secs / self.elements if self.elements else 0.0
+
+    @property
+    def unit(self) -> str:
+        return "batch" if self.kind == "dataloader" else "element"
+
+    def stages_in(self, group: str) -> list[StageModel]:
+        return [stage for stage in self.stages if stage.group == group]
+
+    def paced_secs(self, stage: StageModel) -> float:
+        """The part of the period that it takes, given the lanes that it runs on."""
+        return stage.own_secs / self.groups[stage.group].lanes

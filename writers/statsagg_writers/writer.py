@@ -16,6 +16,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from statsagg_writers import histograms, values, wire
 from statsagg_writers.arguments import (
     MAX_STEP,
+    as_directory,
     as_float,
     as_floats,
     as_step,
@@ -48,13 +49,10 @@ class SummaryWriter:
         *,
         log_dir: str | os.PathLike[str] | None = None,
     ) -> None:
-        given = [os.fspath(path) for path in (logdir, log_dir) if path is not None]
+        given = [path for path in (logdir, log_dir) if path is not None]
         if len(given) != 1:
             raise TypeError("SummaryWriter takes one directory, as logdir or as log_dir")
-        if "://" in given[0]:
-            raise ValueError(f"logdir must be a local directory, got {given[0]!r}")
-        self._root = Path(given[0]).absolute()  # The process may change directory later.
-        self._root.mkdir(parents=True, exist_ok=True)
+        self._root = as_directory(given[0])
         self._closed = False
         self._begin_run(self._root)
         self._append(b"")

@@ -89,6 +89,7 @@ def _place(
             runs_in = group(key, "input", copies[key])  # it opens its datasets under one lock
         else:
             runs_in = called_from[key]
+        parallel = stage.family in PARALLEL_MAPS | PARALLEL_INTERLEAVES
         stages.append(
             StageModel(
                 name=stage.name,
@@ -98,6 +99,8 @@ def _place(
                 inputs=tuple(sorted(inputs[key])),
                 group=runs_in,
                 location=stage.long_name,
+                pool=group(key, "workers", copies[key] * cost.parallelism) if parallel else None,
+                threads=cost.parallelism if parallel else 1,
                 calls=cost.calls,
                 own_secs=cost.own_ps / 1e12,
                 suggestion=get_suggestion(stage.name),

@@ -1,0 +1,243 @@
+"""What to change, by the evidence, with the predicted gain."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from statsagg._diagnosis import units
+from statsagg._diagnosis.finding import Cause, Finding, paced_secs, slow_worker, wait_per_element
+from statsagg._diagnosis.model import CONSUMER, WORKERS, PipelineModel, StageModel
+from statsagg._diagnosis.throughput import CORES, GIL, Change, Predictor
+from statsagg._diagnosis.verdict import startup_matters
+
+_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
+_WORTHWHILE = 1.15
+_ATTACH = "sa.watch(loader), or with_options(sa.StatsOptions(aggregator=...)) on a Dataset"
+
+
+class Sweep(NamedTuple):
+    """Predicted throughput against the number of workers or threads."""
+
+    knob: str
+    stage: str | None
+    current: int
+    throughputs: dict[int, float]
+
+    @property
+    def best(self) -> int:
+        """The least that gives nearly all that there is to gain."""
+        most = max(self.throughputs.values())
+        return min(count for count, rate in self.throughputs.items() if rate >= 0.93 * most)
+
+    @property
+    def helps(self) -> bool:
+        return self.throughputs[self.best] > _WORTHWHILE * self.throughputs[self.current]
+
+
+def sweep(finding: Finding) -> Sweep | None:
+    model = finding.model
+    if finding.cause not in (Cause.NONE, Cause.STAGE) or not model.stages:
+        return None
+    predictor = Predictor(model)
+    if model.kind == "dataloader":
+        current = model.groups[WORKERS].lanes if WORKERS in model.groups else 0
+        changes = {count: Change(num_workers=count) for count in _around(current)}
+        return Sweep("num_workers", None, current, _rates(predictor, changes))
+    stage = _stage_to_widen(finding)
+    if stage is None:
+        return None
+    changes = {count: Change(parallelism={stage.key: count}) for count in _around(stage.threads)}
+    changes[stage.threads] = Change()
+    return Sweep("threads", stage.name, stage.threads, _rates(predictor, changes))
+
+
+def advise(finding: Finding, swept: Sweep | None) -> Iterator[str]:
+    model, stage = finding.model, finding.bottleneck
+    if startup_matters(model):
+        yield _on_startup(model)
+    if finding.cause is Cause.TOO_LITTLE_DATA:
+        measured = model.epochs or model.elements
+        yield "Let it run longer." if measured else f"Measure the loop: iterate over {_ATTACH}."
+    elif stage is None:
+        yield from _on_spare_workers(model, swept)
+    elif finding.cause is Cause.ALL_DROPPED:
+        yield f"Check the condition of {_placed(stage)}: it has not been true for any element."
+    elif finding.cause is Cause.STALL:
+        yield (
+            "A call has not returned, so it is not timed yet. Look for a hung read, a lock or a "
+            "dead worker in a stack dump, such as from py-spy dump or faulthandler."
+        )
+    elif finding.cause is Cause.UNTIMED:
+        yield _on_untimed(finding)
+    else:
+        yield from _on_stage(finding, stage, swept)
+
+
+def _around(current: int) -> list[int]:
+    return sorted({current, *_COUNTS, *(current * 3 // 2, current * 2) * (current > 16)})
+
+
+def _rates(predictor: Predictor, changes: dict[int, Change]) -> dict[int, float]:
+    return {count: predictor.throughput(change) for count, change in changes.items()}
+
+
+def _stage_to_widen(finding: Finding) -> StageModel | None:
+    """The bottleneck if it can take threads, or else the interleave that it runs inside."""
+    model, stage = finding.model, finding.bottleneck
+    if stage is None or model.kind == "iterable":
+        return None
+    if stage.role in ("map", "interleave"):
+        return stage
+    return next((other for other in model.stages if other.pool == stage.group), None)
+
+
+def _placed(stage: StageModel) -> str:
+    return f"{stage.name} ({stage.location})" if stage.location else stage.name
+
+
+def _gain(model: PipelineModel, throughput: float) -> str:
+    before = 1 / model.period_secs
+    return (
+        f"predicted {units.rate(throughput, model.unit)}, from {units.number(before)} "
+        f"({throughput / before:.1f}x)"
+    )
+
+
+def _on_startup(model: PipelineModel) -> str:
+    epochs = max(1, model.epochs)
+    each = f"Start-up costs {units.duration(model.startup_secs / epochs)} an epoch"
+    each += f", over {units.counted(epochs, 'epoch')}."
+    if WORKERS not in model.groups and not model.settings.get("num_workers"):
+        return (
+            f"{each} It is spent before the first {model.unit}, such as on filling a shuffle "
+            "buffer: make that smaller, or use repeat() so that it is paid once."
+        )
+    if model.settings.get("persistent_workers"):
+        return f"{each} The workers persist already, so look at what the dataset does first."
+    return (
+        f"{each} Set persistent_workers=True, so that the workers start once and not with "
+        "every epoch."
+    )
+
+
+def _on_spare_workers(model: PipelineModel, swept: Sweep | None) -> Iterator[str]:
+    if swept is None:
+        return
+    rates = swept.throughputs
+    enough = min(count for count, rate in rates.items() if rate >= 0.99 * rates[swept.current])
+    if 0 < 4 * enough <= swept.current:  # Twice the need is kept, for uneven batches.
+        yield f"num_workers={2 * enough} would keep up too, with less memory than {swept.current}."
+
+
+def _on_untimed(finding: Finding) -> str:
+    model = finding.model
+    remainder = units.duration(finding.remainder_secs)
+    gap = f"{remainder} for each {model.unit} is outside any timed stage."
+    if model.kind == "iterable":
+        return f"{gap} Wrap the pipeline's functions in sa.stage(fn, aggregator=...) to time them."
+    if model.kind == "dataloader":
+        return f"{gap} Time the sampler and the dataset's own functions with sa.stage."
+    return (
+        f"{gap} Either stages record to another aggregator, or they are so quick that passing "
+        "elements on dominates: then batch earlier, so that each call does more."
+    )
+
+
+def _on_stage(finding: Finding, stage: StageModel, swept: Sweep | None) -> Iterator[str]:
+    model, predictor = finding.model, Predictor(finding.model)
+    slow = slow_worker(model)
+    if slow is not None:
+        yield _on_slow_worker(model, *slow)
+    elif stage.role == "handover" and model.kind != "profile":
+        size = f" of {units.size(model.mean_bytes)}" if model.mean_bytes else ""
+        yield (
+            f"The time goes into the hand-over of batches{size} from the workers. Send less: keep "
+            "data as uint8 and convert it on the device, and return a few tensors, which travel "
+            "through shared memory, not arrays, lists or many small tensors."
+        )
+        return
+    elif swept is not None:
+        yield _on_parallelism(model, stage, swept, predictor)
+    elif stage.suggestion is None:
+        yield _on_serial_stage(model, stage)
+    if stage.suggestion is not None:
+        yield stage.suggestion
+    yield from _on_overlap(finding, predictor)
+    if slow is None:
+        faster = predictor.throughput(Change(speedup={stage.key: 2.0}))
+        costs = f"{_placed(stage)} takes {units.duration(stage.own_secs)} for each {model.unit}."
+        yield f"{costs} Make it twice as fast, by caching or by doing less: {_gain(model, faster)}."
+
+
+def _on_slow_worker(model: PipelineModel, worker: int, typical_secs: float) -> str:
+    workers = model.groups[WORKERS]
+    even = 1 / max(typical_secs / workers.lanes, model.step_secs)
+    return (
+        f"Worker {worker} takes {units.duration(workers.lane_secs[worker])} for a batch, and the "
+        f"others {units.duration(typical_secs)}. Batches come from each in turn, so all wait for "
+        f"it. Check its shard, its files and its core. With even workers: {_gain(model, even)}."
+    )
+
+
+def _on_parallelism(
+    model: PipelineModel, stage: StageModel, swept: Sweep, predictor: Predictor
+) -> str:
+    workers = swept.stage is None
+    most = max(swept.throughputs)
+    widened = next((s.key for s in model.stages if s.name == swept.stage), "")
+    change = Change(num_workers=most) if workers else Change(parallelism={widened: most})
+    bounds = predictor.calibrated(change)
+    limit = max(bounds, key=bounds.__getitem__)
+    cores = units.counted(round(model.cores or 0, 1), "core")
+    if swept.helps:
+        setting = f"num_workers={swept.best}"
+        if not workers:
+            setting = f"num_parallel_calls={swept.best} on {swept.stage}"
+        gain = _gain(model, swept.throughputs[swept.best])
+        then = {
+            CORES: f" Beyond that, the {cores} are the limit.",
+            GIL: " The GIL limits the rest.",
+        }
+        return f"{_nature(model, stage)}Set {setting}: {gain}.{then.get(limit, '')}"
+    more = f"More {'workers' if workers else 'threads'} will not help"
+    if limit == GIL:
+        return (
+            f"{more}: {stage.name} is Python code that holds the GIL. Run it in worker processes, "
+            "or do the work in numpy or another library that releases the GIL."
+        )
+    if limit == CORES:
+        return f"{more}: the job computes on all of its {cores}. Do less work, or get more cores."
+    return f"{more} much: the {'consumer' if limit == CONSUMER else 'next stage'} is as slow."
+
+
+def _nature(model: PipelineModel, stage: StageModel) -> str:
+    if stage.cpu_secs is None:
+        return ""
+    computing = stage.cpu_secs * model.groups[stage.group].stretch > 0.5 * stage.own_secs
+    return f"{stage.name} mostly {'computes' if computing else 'waits, as on I/O'}. "
+
+
+def _on_serial_stage(model: PipelineModel, stage: StageModel) -> str:
+    if model.kind == "iterable":
+        return f"{_nature(model, stage)}Run it on more workers or threads, if the library can."
+    how = {
+        "source": "Read several files at once, with interleave(..., num_parallel_calls=N).",
+        "filter": "Compute its condition in a parallel map, and filter on the result.",
+    }
+    otherwise = "Move its work into a parallel map, or put prefetch() on both sides of it."
+    return f"{_nature(model, stage)}It runs on one thread. {how.get(stage.role, otherwise)}"
+
+
+def _on_overlap(finding: Finding, predictor: Predictor) -> Iterator[str]:
+    model = finding.model
+    if finding.group == CONSUMER and model.kind != "dataloader":
+        overlapped = predictor.throughput(Change(prefetch=True))
+        if overlapped * model.period_secs > 1.05:
+            yield (
+                "The pipeline runs on the consumer's thread. End it with prefetch(), so that the "
+                f"two overlap: {_gain(model, overlapped)}."
+            )
+    elif finding.group != CONSUMER and not slow_worker(model):
+        pace = paced_secs(model, finding.group)
+        if pace < model.step_secs and wait_per_element(model) > 2 * paced_secs(model, CONSUMER):
+            buffer = "prefetch_factor" if model.kind == "dataloader" else "the prefetch buffer"
+            yield f"The pipeline keeps up on average, but unevenly. Raise {buffer}."

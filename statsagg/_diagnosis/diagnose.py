@@ -1,0 +1,112 @@
+"""The entry to the diagnosis, from any source."""
+
+import math
+import os
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from statsagg._core.aggregator import StatsAggregator
+from statsagg._core.snapshot import Snapshot
+from statsagg._diagnosis.from_logdir import models_from_histories
+from statsagg._diagnosis.from_profile import models_from_profiles
+from statsagg._diagnosis.from_snapshot import models_from_values
+from statsagg._diagnosis.model import PipelineModel
+from statsagg._diagnosis.record_index import RecordIndex
+from statsagg._diagnosis.report import WAIT_THRESHOLD, Report, reports_on
+from statsagg_writers import event_files
+from statsagg_writers.arguments import as_float
+
+PathLike = str | os.PathLike[str]
+_PROFILE = ".xplane.pb"
+
+
+def diagnose(
+    source: StatsAggregator | Snapshot | PathLike | Iterable[PathLike],
+    *,
+    pipeline: str | None = None,
+    start_time: float | None = None,
+    end_time: float | None = None,
+    wait_threshold: float = WAIT_THRESHOLD,
+) -> Report:
+    """Say whether the consumer waits for data, on which stage, and what to change.
+
+    `source` is an aggregator, a snapshot, a logdir, or `*.xplane.pb` files. `pipeline` is one of
+    `report.pipelines`, by default the one that ran longest. The times are as from `time.time()`
+    and apply to a logdir. Waiting for more than `wait_threshold` of the time is input-bound.
+    """
+    if not 0 <= as_float(wait_threshold, "wait_threshold") < 1:
+        raise ValueError(f"wait_threshold must be a share from 0 to 1, got {wait_threshold!r}")
+    if isinstance(source, StatsAggregator | Snapshot):
+        _refuse_times(start_time, end_time)
+        snapshot = source if isinstance(source, Snapshot) else source.snapshot()
+        models = models_from_values(snapshot._values, snapshot._timelines)
+    else:
+        models = models_from_paths(_as_paths(source), start_time, end_time)
+    return next(reports_on(models, pipeline, wait_threshold))
+
+
+def models_from_paths(
+    paths: list[Path],
+    start_time: float | None = None,
+    end_time: float | None = None,
+    advance: Callable[[float], None] = lambda share: None,
+) -> list[PipelineModel]:
+    """What `advance` is given adds up to 1. A folder's profiles count if it has no records."""
+    _check_times(start_time, end_time)
+    named = ", ".join(map(str, paths))
+    profiles = [path for path in paths if path.name.endswith(_PROFILE) and not path.is_dir()]
+    others = [path for path in paths if path not in profiles]
+    files = list(dict.fromkeys(file for path in others for file in event_files(path)))
+    if profiles and others:
+        raise ValueError(f"give either profiles or logdirs, not both: {named}")
+    index = RecordIndex()
+    index.update(files, advance)
+    if histories := index.histories():
+        for damage in index.damage:
+            warnings.warn(f"statsagg: {damage}", RuntimeWarning, stacklevel=3)
+        return models_from_histories(histories, start_time, end_time)
+
+    profiles += (profile for path in others for profile in _latest_profiles(path))
+    if not profiles:
+        raise ValueError(index.damage[0] if index.damage else _nothing_in(named, files))
+    _refuse_times(start_time, end_time)
+    return models_from_profiles(profiles, lambda share: advance(share / len(profiles)))
+
+
+def _as_paths(source: Any) -> list[Path]:
+    paths = list(source) if isinstance(source, list | tuple | set | Iterator) else [source]
+    if not paths:
+        raise ValueError("source holds no paths")
+    if not all(isinstance(path, str | os.PathLike) for path in paths):
+        hint = "; pass its .aggregator" if hasattr(source, "aggregator") else ""
+        raise TypeError(
+            "source must be an aggregator, a snapshot, a logdir or the paths of profiles, "
+            f"got a {type(source).__name__}{hint}"
+        )
+    return [Path(path) for path in paths]
+
+
+def _latest_profiles(folder: Path) -> list[Path]:
+    """TensorFlow puts each capture, with a file for each host, in a folder named by its time."""
+    found = sorted(folder.rglob(f"*{_PROFILE}"))
+    return [path for path in found if path.parent == found[-1].parent]
+
+
+def _nothing_in(named: str, files: list[Path]) -> str:
+    if not files:
+        return f"{named} holds no event files and no *{_PROFILE} profiles"
+    return f"{named} has no statsagg statistics: record some with sa.watch(loader, logdir)"
+
+
+def _check_times(start_time: float | None, end_time: float | None) -> None:
+    start = -math.inf if start_time is None else as_float(start_time, "start_time")
+    end = math.inf if end_time is None else as_float(end_time, "end_time")
+    if not start < end:
+        raise ValueError(f"start_time must come before end_time, got {start} and {end}")
+
+
+def _refuse_times(start_time: float | None, end_time: float | None) -> None:
+    if (start_time, end_time) != (None, None):
+        raise ValueError("start_time and end_time apply only to a logdir")

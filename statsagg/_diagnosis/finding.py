@@ -1,0 +1,137 @@
+"""Decides whether a pipeline keeps its consumer waiting, and which stage is the cause."""
+
+import enum
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from statsagg._core.bottleneck_type import BottleneckType
+from statsagg._diagnosis.model import CONSUMER, WORKERS, PipelineModel, StageModel
+
+LEAST_ELEMENTS = 3
+UNTIMED = "(untimed)"
+_STALL_SECS = 2.0
+_SAME_WAIT_SHARE = 0.05
+_STRAGGLING = 1.5
+
+
+class Cause(enum.Enum):
+    NONE = enum.auto()
+    TOO_LITTLE_DATA = enum.auto()
+    STAGE = enum.auto()
+    UNTIMED = enum.auto()
+    STALL = enum.auto()
+    ALL_DROPPED = enum.auto()
+
+
+@dataclass(frozen=True)
+class Finding:
+    """About one pipeline on one host."""
+
+    model: PipelineModel
+    cause: Cause
+    wait_fraction: float
+    group: str = CONSUMER
+    """The threads that set the pace."""
+    bottleneck: StageModel | None = None
+
+    @property
+    def remainder_secs(self) -> float:
+        """The part of the period that neither those threads' stages nor the consumer explain."""
+        model = self.model
+        step = model.step_secs if self.group == CONSUMER else 0.0
+        return model.period_secs - paced_secs(model, self.group) - step if model.elements else 0.0
+
+
+def paced_secs(model: PipelineModel, group: str) -> float:
+    return sum(map(model.paced_secs, model.stages_in(group)))
+
+
+def examine(model: PipelineModel, threshold: float) -> Finding:
+    if not model.elements + model.startup_elements:
+        for stage in model.stages:
+            if stage.dropped and not stage.kept:
+                return Finding(model, Cause.ALL_DROPPED, 1.0, stage.group, stage)
+    steady = model.wait_secs + model.consumer_secs
+    if _is_stalled(model):
+        share = (model.wait_secs + model.stalled_secs) / (steady + model.stalled_secs)
+        # A stall that is new in a long run has not moved the share yet, and still matters most.
+        return Finding(model, Cause.STALL, share, CONSUMER, _untimed(CONSUMER, 0.0))
+    share = model.wait_secs / steady if steady else 0.0
+    if model.elements < LEAST_ELEMENTS or not steady:
+        return Finding(model, Cause.TOO_LITTLE_DATA, share)
+    if share <= threshold:
+        return Finding(model, Cause.NONE, share)
+    return _blame(Finding(model, Cause.STAGE, share, _limiting_group(model)))
+
+
+def deciding(findings: Sequence[Finding]) -> Finding:
+    """The worst host. The others wait for it inside their own steps."""
+    judged = [f for f in findings if f.cause is not Cause.TOO_LITTLE_DATA] or findings
+    suspects = [f for f in judged if f.cause in (Cause.STALL, Cause.ALL_DROPPED)]
+    suspects = suspects or [f for f in judged if f.bottleneck is not None] or list(judged)
+    worst = max(finding.wait_fraction for finding in suspects)
+    close = [f for f in suspects if f.wait_fraction >= worst - _SAME_WAIT_SHARE]
+    return max(close, key=lambda finding: wait_per_element(finding.model))
+
+
+def wait_per_element(model: PipelineModel) -> float:
+    return model.period_secs - model.step_secs
+
+
+def is_straggler(finding: Finding, findings: Sequence[Finding]) -> bool:
+    """Whether it waits, and much longer than the typical other host."""
+    others = [wait_per_element(f.model) for f in findings if f is not finding and f.model.elements]
+    if finding.bottleneck is None or not others:
+        return False
+    typical, wait = statistics.median(others), wait_per_element(finding.model)
+    much_longer = wait > _STRAGGLING * typical and wait - typical > 0.1 * finding.model.period_secs
+    return much_longer or finding.cause is Cause.STALL
+
+
+def slow_worker(model: PipelineModel) -> tuple[int, float] | None:
+    """The worker that takes much longer for a batch, and what the typical other one takes."""
+    secs = dict(model.groups[WORKERS].lane_secs) if WORKERS in model.groups else {}
+    if len(secs) < 2:
+        return None
+    slowest = max(secs, key=secs.__getitem__)
+    longest, typical = secs.pop(slowest), statistics.median(secs.values())
+    sets_the_pace = longest / model.groups[WORKERS].lanes > 0.5 * model.period_secs
+    return (slowest, typical) if longest > 2.5 * typical and sets_the_pace else None
+
+
+def _is_stalled(model: PipelineModel) -> bool:
+    """Whether the call in progress has taken far longer than calls here do."""
+    usual = max(20 * model.period_secs, 3 * model.longest_startup_secs)
+    return bool(model.elements) and model.stalled_secs > max(_STALL_SECS, usual)
+
+
+def _limiting_group(model: PipelineModel) -> str:
+    paces = {group: paced_secs(model, group) for group in model.groups}
+    if WORKERS in paces and (lane_secs := model.groups[WORKERS].lane_secs):
+        # Batches are delivered in turn, so the slowest worker sets the pace of all.
+        paces[WORKERS] = max(paces[WORKERS], max(lane_secs.values()) / model.groups[WORKERS].lanes)
+    own = paces.pop(CONSUMER)
+    if not paces:
+        return CONSUMER
+    slowest = max(paces, key=paces.__getitem__)
+    # Where the consumer's step is the larger part, its thread's stages must explain the wait.
+    explains_wait = own >= 0.5 * wait_per_element(model) or own > paces[slowest]
+    return CONSUMER if explains_wait and own + model.step_secs >= paces[slowest] else slowest
+
+
+def _blame(finding: Finding) -> Finding:
+    model = finding.model
+    stage = max(model.stages_in(finding.group), key=lambda s: s.own_secs, default=None)
+    timed, remainder = paced_secs(model, finding.group), finding.remainder_secs
+    explained = model.kind == "profile" or remainder <= 1.5 * timed or slow_worker(model)
+    if stage is not None and explained:
+        return replace(finding, bottleneck=stage)
+    handovers = [stage for stage in model.stages if stage.role == "handover"]
+    if handovers:  # The workers are idle, so the time goes into the queues between processes.
+        return replace(finding, bottleneck=max(handovers, key=model.paced_secs))
+    return replace(finding, cause=Cause.UNTIMED, bottleneck=_untimed(finding.group, remainder))
+
+
+def _untimed(group: str, secs: float) -> StageModel:
+    return StageModel(UNTIMED, "other", BottleneckType.OTHER, UNTIMED, group=group, own_secs=secs)

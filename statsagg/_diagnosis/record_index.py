@@ -1,0 +1,114 @@
+"""Finds the stored records in event files, and follows the files as they grow."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from statsagg._core.series import PipelineKey, Progress, Values
+from statsagg._formats import record
+from statsagg._proto.record_pb2 import Record
+from statsagg_writers.records import FRAMING_BYTES, RecordError, read_records
+
+
+class Place(NamedTuple):
+    time: float
+    file: Path
+    offset: int
+
+    def values(self) -> Values:
+        with self.file.open("rb") as stream:
+            stream.seek(self.offset)
+            _, event = next(read_records(stream, str(self.file)), (0, b""))
+        if (stored := record.record_in(event)) is None:
+            raise ValueError(f"{self.file} changed while it was read")
+        return record.values_of(stored)
+
+
+@dataclass
+class History:
+    """The records of one aggregator, from its start to its end or to now."""
+
+    start_time: float
+    places: list[Place] = field(default_factory=list)
+    progress: defaultdict[PipelineKey, list[Progress]] = field(
+        default_factory=lambda: defaultdict(list)
+    )
+
+    @property
+    def end_time(self) -> float:
+        return self.places[-1].time
+
+    @property
+    def directory(self) -> Path:
+        return self.places[-1].file.parent
+
+
+@dataclass
+class _File:
+    identity: int
+    read_to: int = 0
+    """Where the last statsagg record ends."""
+    size: int = -1
+    damage: str | None = None
+    records: list[tuple[Place, Record]] = field(default_factory=list)
+
+
+class RecordIndex:
+    """Keeps each record's place and totals, and not its contents. Not thread-safe."""
+
+    def __init__(self) -> None:
+        self._files: dict[Path, _File] = {}
+
+    def update(self, files: Sequence[Path], advance: Callable[[float], None]) -> None:
+        """Read what is new. What `advance` is given adds up to 1."""
+        self._files = {path: known for path in files if (known := self._files.get(path))}
+        sizes = {path: path.stat() for path in files}
+        total = sum(status.st_size for status in sizes.values()) or 1
+        for path, status in sizes.items():
+            known = self._files.get(path)
+            if known is None or known.identity != status.st_ino or status.st_size < known.size:
+                known = self._files[path] = _File(status.st_ino)
+            done = 0
+            if status.st_size != known.size:
+                for reached in _read_on(path, known):
+                    advance((min(reached, status.st_size) - done) / total)
+                    done = min(reached, status.st_size)
+                known.size = status.st_size
+            advance((status.st_size - done) / total)
+
+    @property
+    def damage(self) -> list[str]:
+        return [known.damage for known in self._files.values() if known.damage]
+
+    def histories(self) -> list[History]:
+        """In the order in which they began."""
+        by_origin: dict[str, History] = {}
+        found = (pair for known in self._files.values() for pair in known.records)
+        for place, stored in sorted(found, key=lambda pair: pair[0].time):
+            history = by_origin.setdefault(stored.origin, History(stored.start_time))
+            history.places.append(place)
+            for each in stored.progress:
+                totals = each.elements, each.wait_secs, each.consumer_secs
+                history.progress[each.host, each.pipeline].append(Progress(place.time, *totals))
+        return sorted(by_origin.values(), key=lambda history: history.start_time)
+
+
+def _read_on(path: Path, known: _File) -> Iterator[int]:
+    """Yields the offsets reached."""
+    known.damage = None
+    with path.open("rb") as stream:
+        stream.seek(known.read_to)
+        try:
+            for offset, event in read_records(stream, str(path), wanted=record.may_hold_record):
+                if (stored := record.record_in(event)) is not None:
+                    stored.ClearField("series")
+                    header = Record.FromString(stored.SerializeToString())  # Frees the memory.
+                    known.records.append((Place(stored.time, path, offset), header))
+                known.read_to = offset + len(event) + FRAMING_BYTES
+                yield known.read_to
+        except RecordError as error:
+            known.damage = f"{error}. What comes before it was read."
+        except ValueError as error:
+            known.damage = f"{path}: {error}. What comes before it was read."

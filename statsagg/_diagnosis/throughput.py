@@ -1,0 +1,159 @@
+"""Predicts the consumer's throughput after a change.
+
+The time from one element to the next is the largest of four bounds: each group's work over its
+lanes, the consumer's thread, all CPU time over the cores, and the time that holds the GIL. What
+the observed run took beyond its largest bound is kept as untimed work in that bound.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from statsagg._diagnosis.model import CONSUMER, WORKERS, PipelineModel, StageModel
+
+CORES, GIL = "\0cores", "\0gil"
+"""The bounds that are not groups. No stage's name is likely to start like these."""
+
+# For a loader without workers, whose hand-over cannot have been measured.
+_HANDOVER_SECS, _HANDOVER_BYTES_PER_SEC = 0.0004, 2e9
+
+
+@dataclass(frozen=True)
+class Change:
+    num_workers: int | None = None
+    parallelism: Mapping[str, int] = field(default_factory=dict)
+    """By stage key, as is `speedup`."""
+    speedup: Mapping[str, float] = field(default_factory=dict)
+    prefetch: bool = False
+    """Whether what runs on the consumer's thread moves to another."""
+
+
+class _Work(NamedTuple):
+    group: str
+    cpu_secs: float
+    idle_secs: float
+    """Asleep or waiting on I/O, but not queueing for a core or for the GIL."""
+
+
+class Predictor:
+    def __init__(self, model: PipelineModel) -> None:
+        self._model = model
+        self._cores = model.cores or float("inf")
+        self._gil_share = model.gil_share or 0.0
+        period = model.period_secs
+        in_process = sum(s.cpu_secs or 0.0 for s in model.stages if s.group != WORKERS)
+        self._step_cpu_secs = max(0.0, (model.process_cpu_secs or 0.0) - in_process)
+        self._gil_bound = self._gil_share * (in_process + self._step_cpu_secs) > 0.75 * period
+        cpu_by_group = defaultdict(float, {CONSUMER: self._step_cpu_secs})
+        for stage in model.stages:
+            cpu_by_group[stage.group] += stage.cpu_secs or 0.0
+        total_cpu = sum(cpu_by_group.values())
+        self._saturated = total_cpu > 0.85 * self._cores * period
+
+        # Queueing that our own demand does not explain is other programs', and will stay.
+        runnable = sum(cpu * model.groups[group].stretch for group, cpu in cpu_by_group.items())
+        expected = max(total_cpu, total_cpu * runnable / (period * self._cores))
+        self._crowding = max(1.0, runnable / expected) if total_cpu else 1.0
+
+        self._work = {stage.key: self._work_of(stage) for stage in model.stages}
+        queued = min(model.step_secs, self._step_cpu_secs) * self._avoidable_queueing(CONSUMER)
+        self._step_secs = model.step_secs - queued
+        self._untimed: dict[str, float] = {}
+        observed = self.bounds(Change())
+        self.limit = max(observed, key=observed.__getitem__)
+        """The bound that the observed run was at."""
+        self._scale = {name: min(1.0, period / b) for name, b in observed.items() if b}
+        lanes = model.groups[self.limit].lanes if self.limit in model.groups else 1
+        self._untimed = {self.limit: max(0.0, period - observed[self.limit]) * lanes}
+
+    def throughput(self, change: Change) -> float:
+        return 1 / max(1e-9, *self.calibrated(change).values())
+
+    def calibrated(self, change: Change) -> dict[str, float]:
+        return {name: b * self._scale.get(name, 1.0) for name, b in self.bounds(change).items()}
+
+    def bounds(self, change: Change) -> dict[str, float]:
+        """The least time from one element to the next that each resource allows."""
+        lanes = {name: group.lanes for name, group in self._model.groups.items()}
+        work = {
+            key: _Work(group, cpu / (factor := change.speedup.get(key, 1.0)), idle / factor)
+            for key, (group, cpu, idle) in self._work.items()
+        }
+        untimed = dict(self._untimed)
+        if change.num_workers is not None:
+            self._set_workers(change.num_workers, work, lanes, untimed)
+        for stage in self._model.stages:
+            if (threads := change.parallelism.get(stage.key)) is not None:
+                self._set_threads(stage, threads, work, lanes)
+        if change.prefetch:
+            _move(work, [key for key in work if work[key].group == CONSUMER], "\0prefetch")
+
+        secs = defaultdict(float, untimed)
+        secs[CONSUMER] += self._step_secs
+        in_process = everywhere = self._step_cpu_secs
+        for group, cpu, idle in work.values():
+            secs[group] += cpu * self._crowding + idle
+            everywhere += cpu
+            in_process += cpu * (group != WORKERS)
+        secs[CORES] += everywhere * self._crowding / self._cores
+        secs[GIL] += in_process * self._gil_share * self._crowding
+        return {name: total / lanes.get(name, 1) for name, total in secs.items()}
+
+    def _avoidable_queueing(self, group: str) -> float:
+        return max(0.0, 1 - self._crowding / self._model.groups[group].stretch)
+
+    def _work_of(self, stage: StageModel) -> _Work:
+        group, cpu = self._model.groups[stage.group], stage.cpu_secs or 0.0
+        idle = max(0.0, stage.own_secs - cpu * group.stretch)
+        # Waiting for the GIL, or being throttled by a quota, looks like sleep.
+        throttled = self._saturated and group.stretch < 1.05 and group.lanes > self._cores
+        if throttled or (self._gil_bound and not group.processes):
+            idle = max(0.0, idle - cpu * (self._threads_beside(group.processes) - 1))
+        return _Work(stage.group, cpu, idle)
+
+    def _threads_beside(self, processes: bool) -> int:
+        return sum(g.lanes for g in self._model.groups.values() if g.processes == processes)
+
+    def _set_workers(
+        self, count: int, work: dict[str, _Work], lanes: dict[str, int], untimed: dict[str, float]
+    ) -> None:
+        had_workers = WORKERS in lanes
+        lanes[WORKERS] = max(1, count)
+        if count and not had_workers:
+            _move(work, list(work), WORKERS)
+            untimed[WORKERS] = untimed.pop(CONSUMER, 0.0)
+            copying = (self._model.mean_bytes or 0.0) / _HANDOVER_BYTES_PER_SEC
+            work["\0send"] = _Work(WORKERS, _HANDOVER_SECS + copying, 0.0)
+            work["\0receive"] = _Work(CONSUMER, _HANDOVER_SECS, 0.0)
+        elif had_workers and not count:
+            for stage in self._model.stages:
+                if stage.role == "handover" and stage.name == stage.key:
+                    del work[stage.key]
+            _move(work, list(work), CONSUMER)
+            untimed.clear()
+
+    def _set_threads(
+        self, stage: StageModel, threads: int, work: dict[str, _Work], lanes: dict[str, int]
+    ) -> None:
+        if stage.pool is not None:
+            lanes[stage.pool] = max(1, lanes[stage.pool] // stage.threads) * threads
+            return
+        # A parallel stage takes its input on a thread of its own too.
+        group, pool, feeder = work[stage.key].group, f"\0{stage.key}", f"\0\0{stage.key}"
+        upstream = [key for key in self._upstream(stage) if work[key].group == group]
+        lanes[feeder], lanes[pool] = lanes.get(group, 1), lanes.get(group, 1) * threads
+        _move(work, upstream, pool if stage.role == "interleave" else feeder)
+        _move(work, [stage.key], pool)
+
+    def _upstream(self, stage: StageModel) -> set[str]:
+        keys = set(stage.inputs)
+        for other in reversed(self._model.stages):
+            if other.key in keys:
+                keys.update(other.inputs)
+        return keys
+
+
+def _move(work: dict[str, _Work], keys: list[str], group: str) -> None:
+    for key in keys:
+        work[key] = work[key]._replace(group=group)

@@ -1,0 +1,38 @@
+"""Numbers as people read them."""
+
+import math
+
+
+def duration(secs: float) -> str:
+    for unit, size in (("h", 3600), ("min", 60), ("s", 1), ("ms", 1e-3), ("µs", 1e-6)):
+        if secs >= size * (2 if size > 1 else 0.9995):
+            return f"{number(secs / size)} {unit}"
+    return f"{secs * 1e9:.0f} ns" if secs else "0"
+
+
+def size(count: float) -> str:
+    for unit, step in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= 0.9995 * step:
+            return f"{number(count / step)} {unit}"
+    return f"{count:.0f} B"
+
+
+def number(value: float) -> str:
+    """Three significant digits, and no exponent in the usual range."""
+    return f"{value:,.0f}" if abs(value) >= 100 and math.isfinite(value) else f"{value:.3g}"
+
+
+def percent(share: float) -> str:
+    return f"{share:.1%}" if 0 < share < 0.0995 or 0.995 <= share < 1 else f"{share:.0%}"
+
+
+def plural(noun: str) -> str:
+    return noun + ("es" if noun.endswith("ch") else "s")
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{number(count)} {noun if count == 1 else plural(noun)}"
+
+
+def rate(per_second: float, noun: str) -> str:
+    return f"{number(per_second)} {plural(noun)}/s"

@@ -1,0 +1,113 @@
+"""The cumulative record that lets a logdir be diagnosed. See `_proto/record.proto`."""
+
+import math
+import zlib
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from tensorboard.compat.proto.event_pb2 import Event
+
+from statsagg._core.histogram import Histogram
+from statsagg._core.progress import for_diagnosis, steady_progress
+from statsagg._core.series import Kind, Reading, Series, Value, Values
+from statsagg._proto.record_pb2 import Record
+from statsagg_writers.buckets import LIMITS
+
+VERSION = 1
+PLUGIN = "statsagg"
+TAG = "statsagg/record"
+_MAX_UNPACKED_BYTES = 64 << 20
+
+
+def encode_record(values: Values, origin: str, start_time: float, time: float) -> bytes:
+    values = for_diagnosis(values)
+    record = Record(version=VERSION, origin=origin, start_time=start_time, time=time)
+    for (host, pipeline), progress in steady_progress(values, time).items():
+        record.progress.add(
+            host=host,
+            pipeline=pipeline,
+            elements=progress.elements,
+            wait_secs=progress.wait_secs,
+            consumer_secs=progress.consumer_secs,
+        )
+    body = Record.SeriesList(series=[_encode_series(*pair) for pair in values.items()])
+    record.series = zlib.compress(body.SerializeToString())
+    return record.SerializeToString()
+
+
+def may_hold_record(head: bytes) -> bool:
+    """Judges by the first bytes of an event, since a record has an event to itself."""
+    return TAG.encode() in head
+
+
+def record_in(event: bytes) -> Record | None:
+    """Raises ValueError for a record that this release cannot read."""
+    try:
+        for value in Event.FromString(event).summary.value:
+            if value.tag == TAG and value.metadata.plugin_data.plugin_name == PLUGIN:
+                return _checked(Record.FromString(b"".join(value.tensor.string_val)))
+    except DecodeError:
+        raise ValueError("a statsagg record is malformed") from None
+    return None
+
+
+def values_of(record: Record) -> Values:
+    """Raises ValueError if they are malformed."""
+    unpacker = zlib.decompressobj()
+    try:
+        body = Record.SeriesList.FromString(unpacker.decompress(record.series, _MAX_UNPACKED_BYTES))
+    except (zlib.error, DecodeError):
+        raise ValueError("a statsagg record is malformed") from None
+    if not unpacker.eof:
+        raise ValueError("a statsagg record is cut short, or unpacks to over 64 MiB")
+    return dict(map(_decode_series, body.series))
+
+
+def _checked(record: Record) -> Record:
+    if record.version > VERSION:
+        raise ValueError(
+            f"a statsagg record has format version {record.version}, and this release reads "
+            f"up to {VERSION}; upgrade statsagg"
+        )
+    if not record.version or not math.isfinite(record.time + record.start_time):
+        raise ValueError("a statsagg record is malformed")
+    return record
+
+
+def _encode_series(series: Series, value: Value) -> Record.Series:
+    kind, _, _, label, host, pipeline, stage, measure, startup = series
+    entry = Record.Series(
+        kind=kind,
+        label=label,
+        host=host,
+        pipeline=pipeline,
+        stage=stage,
+        measure=measure,
+        startup=startup,
+    )
+    if isinstance(value, Histogram):
+        stored = entry.histogram
+        stored.sum, stored.sum_squares = value.sum, value.sum_squares
+        stored.min, stored.max, stored.first_bucket = value.min, value.max, value._first
+        stored.counts[:] = value._counts.astype(np.int64).tolist()
+    elif isinstance(value, Reading):
+        entry.time, entry.value = value
+    else:
+        entry.value = value
+    return entry
+
+
+def _decode_series(entry: Record.Series) -> tuple[Series, Value]:
+    kind = Kind(entry.kind)
+    place = entry.label, entry.host, entry.pipeline, entry.stage, entry.measure, entry.startup
+    series = Series(kind, None, None, *place)
+    if kind is Kind.SCALAR:
+        return series, Reading(entry.time, entry.value)
+    if kind is not Kind.HISTOGRAM:
+        return series, entry.value
+    stored = entry.histogram
+    counts = stored.counts[:]
+    if stored.first_bucket + len(counts) > len(LIMITS):
+        raise ValueError("a statsagg record has a histogram with too many buckets")
+    totals = sum(counts), stored.sum, stored.min, stored.max, stored.sum_squares
+    return series, Histogram(*totals, 0, stored.first_bucket, np.array(counts, np.float64))

@@ -1,0 +1,1 @@
+"""Writes an aggregator's statistics to event files from a background thread."""

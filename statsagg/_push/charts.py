@@ -1,0 +1,95 @@
+"""The values that TensorBoard draws for a statistic, and their descriptions."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from tensorboard.compat.proto import summary_pb2, types_pb2
+from tensorboard.compat.proto.histogram_pb2 import HistogramProto
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.compat.proto.tensor_pb2 import TensorProto
+from tensorboard.plugins.custom_scalar import layout_pb2
+
+from statsagg._core import tags
+from statsagg._core.histogram import Histogram, buckets
+from statsagg._core.summary import encode_histogram
+from statsagg._formats import record
+
+Chart = tuple[Summary.Value, str]
+"""A value, and what its tag means."""
+
+_QUANTILES = {"p50": 0.5, "p90": 0.9, "p99": 0.99}
+_MOST_LOG_BUCKETS = 30  # TensorBoard draws no more.
+
+
+def cumulative(tag: str, value: Histogram | float, meaning: tags.Meaning) -> Chart:
+    if not isinstance(value, Histogram):
+        return Summary.Value(tag=tag, simple_value=value), f"{meaning.text} ({meaning.unit})."
+    histo = encode_histogram(value, *buckets(value))
+    return Summary.Value(tag=tag, histo=histo), f"{meaning.text} ({meaning.unit}), since the start."
+
+
+def of_period(tag: str, added: Histogram, secs: float, meaning: tags.Meaning) -> Iterator[Chart]:
+    """Views of one period, which show the slowdown that a cumulative histogram hides."""
+    rate = Summary.Value(tag=tags.period_tag(tag, "rate"), simple_value=added.count / secs)
+    yield rate, f"{meaning.text}: how many were recorded in the period (per second)."
+    if not added.count:
+        return
+    for view, q in _QUANTILES.items():
+        value = Summary.Value(tag=tags.period_tag(tag, view), simple_value=added.quantile(q))
+        yield value, f"{meaning.text}: percentile {view[1:]} of the period ({meaning.unit})."
+    if meaning.per_second:
+        logs = _log10(added, floor=meaning.per_second * 1e-9)
+        value = Summary.Value(tag=tags.period_tag(tag, "log10"), histo=logs)
+        yield value, f"{meaning.text}, in the period (log10 of {meaning.unit})."
+
+
+def _log10(histogram: Histogram, floor: float) -> HistogramProto:
+    limits, counts = buckets(histogram)
+    limits = np.log10(np.clip(limits, floor, max(floor, histogram.max)))
+    above_floor = max(0, int(limits.searchsorted(np.log10(floor), "right")) - 1)
+    width = -(-(len(limits) - above_floor) // _MOST_LOG_BUCKETS)
+    starts = np.array([0, *range(above_floor + width, len(limits), width)])
+    return HistogramProto(
+        min=np.log10(max(floor, histogram.min)),
+        max=limits[-1],
+        num=histogram.count,
+        bucket_limit=np.maximum.reduceat(limits, starts).tolist(),
+        bucket=np.add.reduceat(counts, starts).tolist(),
+    )
+
+
+def layout(times: Iterable[tuple[str, str]]) -> Chart:
+    """For the Custom Scalars tab: the percentiles of each time, given as its tag and unit."""
+    charts = [
+        layout_pb2.Chart(
+            title=f"{tag} ({unit})",
+            multiline=layout_pb2.MultilineChartContent(
+                tag=[f"{re.escape(tags.period_tag(tag, view))}$" for view in _QUANTILES]
+            ),
+        )
+        for tag, unit in times
+    ]
+    category = layout_pb2.Category(title="Input pipeline: p50, p90 and p99", chart=charts)
+    serialized = layout_pb2.Layout(category=[category]).SerializeToString()
+    return _blob("custom_scalars__config__", "custom_scalars", serialized), "Chart layout."
+
+
+def stored_record(serialized: bytes) -> Summary.Value:
+    """It has no data class, so that TensorBoard's loaders do not keep it in memory."""
+    value = _blob(record.TAG, record.PLUGIN, serialized)
+    value.metadata.summary_description = "For statsagg report (binary)."
+    return value
+
+
+def tab_marker() -> Chart:
+    value = _blob("statsagg/tab", record.PLUGIN, b"")
+    value.metadata.data_class = summary_pb2.DATA_CLASS_TENSOR
+    return value, "Makes TensorBoard show the Input pipeline tab."
+
+
+def _blob(tag: str, plugin: str, content: bytes) -> Summary.Value:
+    tensor = TensorProto(dtype=types_pb2.DT_STRING, string_val=[content])
+    value = Summary.Value(tag=tag, tensor=tensor)
+    value.metadata.plugin_data.plugin_name = plugin
+    return value

@@ -1,0 +1,192 @@
+"""Turns what has changed since the last write into events."""
+
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from tensorboard.compat.proto.summary_pb2 import Summary
+
+from statsagg._core import tags
+from statsagg._core.histogram import EMPTY, Histogram, histogram_of, since
+from statsagg._core.notices import Notices
+from statsagg._core.progress import in_pipeline
+from statsagg._core.series import Kind, Reading, Value, Values
+from statsagg._formats import record
+from statsagg._push import charts, verdict
+from statsagg._push.charts import Chart
+from statsagg._push.shown import Shown, add_to, shown_by_tag
+from statsagg._push.sinks import DirectorySink, Sink
+from statsagg._push.steps import Steps
+from statsagg._push.updates import Update
+from statsagg_writers.values import conform
+
+_Points = Iterable[tuple[int, Chart]]
+
+
+class Publisher:
+    """Used by one thread. After a failed write, the next period covers that one too."""
+
+    def __init__(self, sink: Sink) -> None:
+        self._origin, self._start_time = uuid.uuid4().hex, time.time()
+        self._period_start = time.monotonic()
+        self._notices = Notices()
+        self._at_last_period: dict[str, Shown] = {}
+        self._updated: dict[str, Shown] = {}
+        """With a period of 0, the totals that the file shows."""
+        self._use(sink)
+
+    def _use(self, sink: Sink) -> None:
+        self._sink = sink
+        self._steps: Steps | None = None
+        self._written: Values = {}
+        self._file: object = None
+        self._kinds: dict[str, str] = {}
+        self._described: set[str] = set()
+        self._once: dict[str, Summary.Value] = {}
+
+    def begin(self) -> None:
+        """A shared writer's last step is read early, before the user's own steps pile up."""
+        if not isinstance(self._sink, DirectorySink):
+            self._current_steps()
+
+    def switch_to(self, sink: Sink) -> None:
+        self.close()
+        self._use(sink)
+        self.begin()
+
+    def close(self) -> None:
+        self._sink.close()
+
+    def commit(self) -> OSError | None:
+        """Returns a failure that the writer has warned of. Other failures are raised."""
+        if (failure := self._sink.commit()) is not None:
+            self.assume_lost()
+        return failure
+
+    def assume_lost(self) -> None:
+        """Have the next period write everything again."""
+        self._written, self._file = {}, None
+
+    def write_update(self, update: Update) -> None:
+        series, added, step = update
+        value: Value
+        if isinstance(added, Histogram) or series.kind is Kind.COUNTER:
+            value = added if isinstance(added, Histogram) else float(added)
+        elif series.kind is Kind.HISTOGRAM:
+            value = histogram_of(np.array([added * tags.scale_of(series.measure)]))
+        else:
+            value = Reading(time.time(), added)
+        self._notice_new_file()
+        for tag in add_to(self._updated, series, value):
+            shown = self._updated[tag]
+            chart = charts.cumulative(tag, shown.plotted, shown.meaning)
+            self._write([(self._current_steps().choose(tag) if step is None else step, chart)])
+
+    def write_period(self, values: Values) -> OSError | None:
+        now = time.monotonic()
+        changed = [
+            series
+            for series, value in values.items()
+            if series.measure != tags.SET_STEP and self._written.get(series) != value
+        ]
+        if changed:
+            steps = self._current_steps()
+            steps.begin_period(values)
+            stored = record.encode_record(values, self._origin, self._start_time, time.time())
+            summary = Summary(value=[charts.stored_record(stored)])
+            self._sink.write(summary, steps.of_all(record.TAG))
+            self._notice_new_file()
+            by_tag = shown_by_tag(values)
+            active = {(series.host, series.pipeline) for series in changed if in_pipeline(series)}
+            due = {
+                tag: shown
+                for tag, shown in by_tag.items()
+                if tag not in self._described
+                or shown.pipelines & active
+                or shown != self._at_last_period.get(tag)
+            }
+            self._write(self._statistics(due, now - self._period_start))
+            self._write(self._overviews(values, by_tag))
+            if (failure := self.commit()) is not None:
+                return failure
+            self._written, self._at_last_period = values, by_tag
+        self._period_start = now
+        return None
+
+    def _notice_new_file(self) -> None:
+        if (file := self._sink.file) != self._file:
+            self._file = file
+            self._described.clear()
+            self._once.clear()
+
+    def _statistics(self, due: dict[str, Shown], secs: float) -> Iterator[tuple[int, Chart]]:
+        steps, views = self._current_steps(), []
+        for tag, shown in due.items():
+            if self._behind(tag, shown) or tag not in self._described:
+                step = steps.of_period(tag, shown.pipelines)
+                yield step, charts.cumulative(tag, shown.plotted, shown.meaning)
+            else:
+                step = steps.of_period(tags.period_tag(tag, "rate"), shown.pipelines)
+            if isinstance(shown.value, Histogram):
+                before = self._at_last_period.get(tag)
+                earlier = before.value if before and isinstance(before.value, Histogram) else EMPTY
+                added = since(shown.value, earlier)
+                views += [(step, v) for v in charts.of_period(tag, added, secs, shown.meaning)]
+        yield from (view for view in views if view[1][0].tag not in due)
+
+    def _behind(self, tag: str, shown: Shown) -> bool:
+        """Whether single updates left something out: a worker's, or ones that found no room."""
+        updated = self._updated.get(tag)
+        if updated is None:
+            return True
+        total, known = shown.value, updated.value
+        if isinstance(total, Histogram) and isinstance(known, Histogram):
+            behind = total.count > known.count
+        elif isinstance(total, Reading) and isinstance(known, Reading):
+            behind = total.time > known.time and total.value != known.value
+        else:
+            behind = isinstance(total, float) and isinstance(known, float) and total > known
+        if behind:
+            updated.value = total
+        return behind
+
+    def _overviews(self, values: Values, by_tag: dict[str, Shown]) -> Iterator[tuple[int, Chart]]:
+        """Each is written again only when it changes."""
+        times = sorted((tag, s.meaning.unit) for tag, s in by_tag.items() if s.meaning.per_second)
+        overviews = [charts.layout(times)] if times else []
+        if any(map(in_pipeline, values)):
+            overviews += [charts.tab_marker(), verdict.as_text(values)]
+        for value, description in overviews:
+            if self._once.get(value.tag) != value:
+                self._once[value.tag] = Summary.Value.FromString(value.SerializeToString())
+                yield self._current_steps().of_all(value.tag), (value, description)
+
+    def _write(self, points: _Points) -> None:
+        """One event for each step."""
+        summaries: defaultdict[int, Summary] = defaultdict(Summary)
+        for step, (value, description) in points:
+            if value.tag not in self._described:
+                value.metadata.summary_description = description
+            kind = conform(value, None)  # Other libraries' writers do not.
+            if kind is not None and self._kinds.setdefault(value.tag, kind) == kind:
+                self._described.add(value.tag)
+                summaries[step].value.append(value)
+        for step, summary in summaries.items():
+            self._write_event(summary, step)
+
+    def _write_event(self, summary: Summary, step: int) -> None:
+        try:
+            self._sink.write(summary, step)
+        except ValueError as error:  # The user has written another kind under one of our tags.
+            if len(summary.value) == 1:
+                self._notices.warn_once("refused", f"a statistic is not written: {error}")
+                return
+            for value in summary.value:
+                self._write_event(Summary(value=[value]), step)
+
+    def _current_steps(self) -> Steps:
+        if self._steps is None:
+            self._steps = Steps(self._sink.last_step())
+        return self._steps

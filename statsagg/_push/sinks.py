@@ -1,0 +1,102 @@
+"""One interface over the writers that a push aggregator can be given."""
+
+import importlib
+import os
+from pathlib import Path
+from typing import Any
+
+from tensorboard.compat.proto.summary_pb2 import Summary
+
+from statsagg._measure import machine
+from statsagg_writers import SummaryWriter, last_step
+from statsagg_writers.arguments import as_directory
+
+
+class Sink:
+    """Our own writer, or any object with its `add_summary` and `flush`. Used by one thread.
+
+    Programs often close their writer before our last write, which then goes to a file of our own.
+    """
+
+    def __init__(self, directory: Path | None, given: Any = None) -> None:
+        self.directory, self._given = directory, given
+        self._own: SummaryWriter | None = None
+        self._reported: OSError | None = None
+
+    def last_step(self) -> int | None:
+        return None if self.directory is None else last_step(self._run_directory())
+
+    def write(self, summary: Summary, step: int) -> None:
+        self._writer().add_summary(summary, step)
+
+    def commit(self) -> OSError | None:
+        """Get what was written to the disk. Returns a failure that has been warned of."""
+        writer = self._writer()
+        if not isinstance(writer, SummaryWriter):
+            writer.flush()
+            return None
+        # `flush` would take the error away from a user who shares the writer.
+        before, self._reported = self._reported, writer._error
+        return None if self._reported is before else self._reported
+
+    @property
+    def file(self) -> object:
+        """Changes when writing moves to another file."""
+        writer = self._writer()
+        return writer._path if isinstance(writer, SummaryWriter) else writer
+
+    def close(self) -> None:
+        if self._own is not None:
+            self._own.close()
+
+    def _run_directory(self) -> Path:
+        assert self.directory is not None
+        return self.directory
+
+    def _open_given(self) -> Any:
+        return (
+            None if isinstance(self._given, SummaryWriter) and self._given._closed else self._given
+        )
+
+    def _writer(self) -> Any:
+        if (given := self._open_given()) is not None:
+            return given
+        if self._own is None:
+            self._own = SummaryWriter(self._run_directory())
+        return self._own
+
+
+class DirectorySink(Sink):
+    """Opens its file at the first write, by when a job knows its rank."""
+
+    def _run_directory(self) -> Path:
+        directory, rank = super()._run_directory(), machine.rank()
+        return directory if rank is None else directory / f"rank-{rank}"
+
+
+class _FileWriterSink(Sink):
+    """PyTorch's and tensorboardX's writers take summaries through their `file_writer`."""
+
+    def write(self, summary: Summary, step: int) -> None:
+        writer = self._writer()
+        if type(writer).__module__.startswith("tensorboardX"):
+            protos = importlib.import_module("tensorboardX.proto.summary_pb2")
+            summary = protos.Summary.FromString(summary.SerializeToString())
+        writer.add_summary(summary, step)
+
+    def _open_given(self) -> Any:
+        return self._given.file_writer
+
+
+def sink_for(writer: Any) -> Sink:
+    if isinstance(writer, str | os.PathLike):
+        return DirectorySink(as_directory(writer))
+    if hasattr(writer, "file_writer"):
+        logdir = getattr(writer, "logdir", None) or writer.get_logdir()
+        return _FileWriterSink(Path(logdir).absolute(), writer)
+    if hasattr(writer, "add_summary") and hasattr(writer, "flush"):
+        return Sink(Path(writer.get_logdir()) if hasattr(writer, "get_logdir") else None, writer)
+    raise TypeError(
+        "writer must be a directory, or a SummaryWriter of statsagg, PyTorch or tensorboardX, "
+        f"got {writer!r}"
+    )
