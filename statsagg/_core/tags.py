@@ -21,6 +21,9 @@ BUSY_SHARE = "busy_share"
 
 CONSUMER = "consumer"
 """The stage under which the loop that takes the elements records."""
+WORKERS = "workers"
+PINNING = "pinning"
+"""The groups that a DataLoader's worker processes and its pin-memory thread form."""
 PARSING_LABEL = "trainer"
 
 # Measures without a tag, for diagnosis and for steps. Times are seconds.
@@ -30,7 +33,6 @@ RUNNING_SECS = "running_secs"
 QUEUED_SECS = "queued_secs"
 BUSY_SECS = "busy_secs"
 ENDING_SECS = "ending_secs"
-SENDING_SECS = "sending_secs"
 PRODUCED = "produced"
 CONSUMED = "consumed"
 EPOCHS = "epochs"

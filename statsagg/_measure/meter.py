@@ -106,7 +106,10 @@ class Meter:
         """The epoch is over, after a `pause`, or has been abandoned."""
         if self._finished:
             return
-        self._finished, self._left_at = True, 0.0
+        if self._left_at:  # The loop broke off, and its last step lies in the enclosing one.
+            left_at, self._left_at = self._left_at, 0.0
+            self._tell_neighbours(left_at, perf_counter() - left_at - self._elsewhere)
+        self._finished = True
         self._stall.add(0.0)
         self._scope.tally(tags.CONSUMER, tags.ENDING_SECS).add(self._carried_wait)
         if self._elements:

@@ -51,10 +51,12 @@ class Timer:
         args: tuple[Any, ...],
         keywords: Mapping[str, Any] = _NO_KEYWORDS,
     ) -> _T:
-        """Failed calls count, but not one that finds the end of an iterator."""
+        """Failed calls count, but not one that finds the end of an iterator, or recurses."""
+        outer = running.timer
+        if outer is self:
+            return function(*args, **keywords)
         self._countdown -= 1
         cpu_start = self._begin_sample() if self._countdown <= 0 else None
-        outer = running.timer
         running.timer = self
         counts = True
         start = perf_counter()
@@ -77,6 +79,13 @@ class Timer:
                 self._record(elapsed)
             else:
                 self._nested_secs = 0.0
+
+    def add(self, elapsed: float, cpu_secs: float, starting: bool) -> None:
+        """Record a call that was measured elsewhere."""
+        if self._starting is not starting:
+            self._enter_phase(starting)
+        self._durations.add(elapsed)
+        self._cpu.add(cpu_secs)
 
     def _record(self, elapsed: float) -> None:
         self._durations.add(elapsed)

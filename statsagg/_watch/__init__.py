@@ -1,0 +1,1 @@
+"""Statistics for pipelines that users already have: `watch`, `stage` and `gather`."""

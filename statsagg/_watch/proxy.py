@@ -1,0 +1,79 @@
+"""Objects that pass for another, so that code which looks at them behaves as before."""
+
+import copy
+import functools
+from collections.abc import Callable
+from typing import Any
+
+# Python looks these up on the class, and callers test for them, so a proxy has only its target's.
+_OPTIONAL_METHODS = ("__len__", "__getitem__", "__contains__", "__enter__", "__exit__")
+
+
+class Proxy:
+    """Forwards attributes, `isinstance` and equality. Only `is` and `type` tell it apart."""
+
+    __slots__ = ("__weakref__", "__wrapped__")
+    __wrapped__: Any
+
+    def __init__(self, target: Any) -> None:
+        object.__setattr__(self, "__wrapped__", target)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return self.__wrapped__.__class__
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if any(name in getattr(kind, "__slots__", ()) for kind in type(self).__mro__):
+            object.__setattr__(self, name, value)
+        else:
+            setattr(self.__wrapped__, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self.__wrapped__, name)
+
+    def __eq__(self, other: object) -> Any:
+        return self is other or self.__wrapped__ == other
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
+
+    def __bool__(self) -> bool:
+        return bool(self.__wrapped__)
+
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
+
+    def __str__(self) -> str:
+        return str(self.__wrapped__)
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return itself, (self.__wrapped__,)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return copy.deepcopy(self.__wrapped__, memo)
+
+
+def itself(value: Any) -> Any:
+    return value
+
+
+def fitted(kind: Any, target: object) -> Any:
+    """`kind`, with those of the optional special methods that `target` has."""
+    return _subclass(kind, tuple(name for name in _OPTIONAL_METHODS if hasattr(type(target), name)))
+
+
+@functools.cache
+def _subclass(kind: Any, methods: tuple[str, ...]) -> Any:
+    forwarded = {name: _forwarding(name) for name in methods}
+    return type(kind.__name__, (kind,), {"__slots__": (), **forwarded})
+
+
+def _forwarding(name: str) -> Callable[..., Any]:
+    def method(self: Proxy, *args: Any) -> Any:
+        result = getattr(self.__wrapped__, name)(*args)
+        return self if name == "__enter__" and result is self.__wrapped__ else result
+
+    return method

@@ -1,0 +1,43 @@
+"""Lets a stage that is made on import find its aggregator again in a spawned worker.
+
+The worker imports the module anew, and so makes an aggregator that nobody reads. The parent leaves
+a marker, named after the line that made the stage, in the directory that its aggregator shares.
+"""
+
+import hashlib
+import inspect
+import json
+import multiprocessing
+from contextlib import suppress
+from types import FrameType
+
+from statsagg._core import exchange
+from statsagg._core.aggregator import StatsAggregator
+from statsagg._core.pull import PullAggregator, aggregator_of
+from statsagg._core.store import copy_of
+from statsagg._measure import machine
+
+
+def leave_marker(aggregator: StatsAggregator | None, name: str, caller: FrameType) -> str | None:
+    """The marker's name, or None where importing a module would not make the stage again."""
+    if not isinstance(aggregator, PullAggregator) or caller.f_code.co_flags & inspect.CO_OPTIMIZED:
+        return None
+    module = str(caller.f_globals.get("__name__")).replace("__mp_main__", "__main__")
+    line = json.dumps([module, caller.f_lineno, name])
+    marker = hashlib.sha256(line.encode()).hexdigest()[:32] + ".stage"
+    store = aggregator._store
+    if not store.is_copy and (directory := store.share()) is not None:
+        with suppress(OSError):
+            (directory / marker).write_text(json.dumps([store.identity, machine.rank()]))
+    return marker
+
+
+def parents_aggregator(marker: str) -> PullAggregator | None:
+    parent = multiprocessing.parent_process()
+    for directory in exchange.exchanges_of(parent.pid) if parent and parent.pid else ():
+        with suppress(OSError, ValueError):
+            if exchange.is_attended(directory):
+                identity, rank = json.loads((directory / marker).read_text())
+                if machine.rank() in (None, rank):  # A spawned rank keeps its own statistics.
+                    return aggregator_of(copy_of(identity, directory))
+    return None

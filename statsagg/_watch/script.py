@@ -1,0 +1,97 @@
+"""Runs a script as `python script args` would, with every DataLoader watched."""
+
+from __future__ import annotations
+
+import builtins
+import importlib.machinery
+import importlib.util
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from statsagg._watch.pipeline import aggregator_for
+
+
+def run_script(script: str, args: list[str], logdir: Path) -> int:
+    """The script's exit status, once its statistics are written. It takes over the process.
+
+    Raises OSError if the script cannot be read.
+    """
+    path = os.path.abspath(script)
+    source = Path(path).read_bytes()
+    aggregator = aggregator_for(logdir)
+
+    def watch_loaders() -> None:
+        from statsagg._watch.everywhere import watch_every_loader
+
+        watch_every_loader(aggregator)
+
+    # The script imports PyTorch itself, perhaps after setting variables that PyTorch reads.
+    if "torch" in sys.modules:
+        watch_loaders()
+    else:
+        sys.meta_path.insert(0, _AfterImport("torch", watch_loaders))
+    sys.argv = [script, *args]
+    if not getattr(sys.flags, "safe_path", False):
+        sys.path[0] = os.path.dirname(os.path.realpath(path))
+    pid, status = os.getpid(), _run_as_main(path, source)
+    if os.getpid() != pid:  # A child that the script forked, which has no report to print.
+        sys.exit(status)
+    try:
+        aggregator.flush()
+    except OSError as error:
+        warnings.warn(f"statsagg: could not write statistics: {error}", RuntimeWarning, 2)
+    return status
+
+
+def _run_as_main(path: str, source: bytes) -> int:
+    """Unlike `runpy`, this leaves `__main__` in place for threads and exit handlers."""
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    loader = importlib.machinery.SourceFileLoader("__main__", path)
+    vars(main).update(__file__=path, __cached__=None, __loader__=loader, __builtins__=builtins)
+    if "__mp_main__" in sys.modules:  # The name under which spawned workers send its classes back.
+        sys.modules["__mp_main__"] = main
+    try:
+        exec(compile(source, path, "exec", dont_inherit=True), vars(main))
+    except SystemExit as request:
+        if request.code is None or isinstance(request.code, int):
+            return request.code or 0
+        print(request.code, file=sys.stderr)
+        return 1
+    except BaseException as error:
+        from_the_script = error.__traceback__ and error.__traceback__.tb_next
+        sys.excepthook(type(error), error.with_traceback(from_the_script), from_the_script)
+        return 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
+    return 0
+
+
+class _AfterImport:
+    """An import finder that calls back once a module has been imported."""
+
+    def __init__(self, name: str, callback: Callable[[], None]) -> None:
+        self._name, self._callback, self._searching = name, callback, False
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name != self._name or self._searching:
+            return None
+        self._searching = True
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self._searching = False
+        if spec is not None and spec.loader is not None:
+            loader: Any = spec.loader
+            execute = loader.exec_module
+
+            def execute_and_call_back(module: ModuleType) -> None:
+                execute(module)
+                self._callback()
+
+            loader.exec_module = execute_and_call_back
+        return spec
