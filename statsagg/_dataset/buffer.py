@@ -10,7 +10,7 @@ from typing import Any
 
 from statsagg._core import tags
 from statsagg._core.series import Kind
-from statsagg._dataset.failure import END, Elements, Failure
+from statsagg._dataset.failure import END, Elements
 from statsagg._dataset.graph import Site
 from statsagg._dataset.stop import Stop, Stopped
 
@@ -24,6 +24,7 @@ class Buffer:
         self._ready: SimpleQueue[Any] = SimpleQueue()
         self._room: SimpleQueue[None] = SimpleQueue()
         self._ended = False
+        self._fatal: list[BaseException] = []
         self._pid = os.getpid()
         self._count_taken = site.steady_count(site.buffered_group, tags.CONSUMED)
         self.stop = Stop(stop, self._wake)
@@ -42,7 +43,7 @@ class Buffer:
         if self.stop.requested:
             raise Stopped
         if element is END:
-            raise StopIteration
+            raise self._fatal.pop() if self._fatal else StopIteration
         self._room.put(None)
         self._count_taken()
         return element
@@ -70,8 +71,8 @@ class Buffer:
                         return
         except Stopped:
             pass
-        except BaseException as error:  # Such as SystemExit from the user's function.
-            self._ready.put(Failure(error, site.name))
+        except BaseException as error:  # It ends the pass, so it must not pass for one bad element.
+            self._fatal.append(error)
         finally:
             self._ended = True
             self._ready.put(END)

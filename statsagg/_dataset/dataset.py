@@ -28,6 +28,7 @@ from statsagg_writers.arguments import as_text
 
 AUTOTUNE = -1
 """A thread or an open dataset for each usable core, from 2 to 32, or a buffer of 4 elements."""
+MAX_THREADS = 1024
 
 Function = Callable[..., Any]
 
@@ -75,10 +76,7 @@ class Dataset:
     @staticmethod
     def from_tensor_slices(tensors: Any, *, name: str | None = None) -> Dataset:
         """The rows of an array or list, or of tuples and dicts of them."""
-        columns = structure.leaves(tensors)
-        indices = builtins.range(structure.common_length(columns))
-        rows = partial(map, partial(structure.row, tensors, columns), indices)
-        return _source([rows], "TensorSlice", name)
+        return _source([sources.Given(structure.Rows(tensors))], "TensorSlice", name)
 
     @staticmethod
     def list_files(
@@ -229,7 +227,9 @@ class Dataset:
         name: str | None = None,
     ) -> Dataset:
         """Take blocks in turn from `cycle_length` datasets. Threads do not change the order."""
-        cycle = _threads(cycle_length, "cycle_length")
+        # In parallel, each open dataset has a thread.
+        most = sys.maxsize if num_parallel_calls is None else MAX_THREADS
+        cycle = _threads(cycle_length, "cycle_length", most)
         options: dict[str, Any] = {
             "make": partial(_inner_node, _one_argument(map_func, "map_func")),
             "cycle_length": cycle,
@@ -279,9 +279,13 @@ def _node(
     threads: int = 0,
     moves: Any = "",
 ) -> Node:
-    depth = 1 + max((each.depth for each in inputs), default=0)
+    weight = 2 if kind in ("Zip", "FlatMap", "Interleave") else 1
+    depth = weight + max((each.depth for each in inputs), default=0)
     if depth > MAX_DEPTH:
-        raise ValueError(f"a pipeline can be at most {MAX_DEPTH} stages long")
+        raise ValueError(
+            f"a pipeline can be at most {MAX_DEPTH} stages long, "
+            "where zip, flat_map and interleave count as two"
+        )
     default = kind if function is None else f"{kind}({name_of(function)})"
     chosen = default if name is None else as_text(name, "name")
     if not chosen:
@@ -312,10 +316,10 @@ def _inner_node(function: Callable[[Any], object], element: Any) -> Node:
     return _returned(function(element), "map_func")._node
 
 
-def _threads(count: int, what: str) -> int:
-    if arguments.integer(count, what) == AUTOTUNE:
+def _threads(count: int, what: str, most: int = MAX_THREADS) -> int:
+    if arguments.integer(count, what, most=most) == AUTOTUNE:
         return min(32, max(2, math.ceil(machine.cores())))
-    return arguments.integer(count, what, least=1)
+    return arguments.integer(count, what, least=1, most=most)
 
 
 def _count(count: int) -> int:

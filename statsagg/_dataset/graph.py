@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -12,6 +13,7 @@ from statsagg._core import tags
 from statsagg._core.descriptions import StageInfo
 from statsagg._core.recorders import DISCARD, Recorder
 from statsagg._core.series import Kind
+from statsagg._core.store import MAX_SERIES
 from statsagg._dataset.failure import Elements
 from statsagg._dataset.latency import timing_each
 from statsagg._dataset.options import StatsOptions
@@ -21,7 +23,9 @@ from statsagg._measure.scope import Scope
 from statsagg._measure.timer import Timer
 from statsagg_writers import clean_text
 
-MAX_DEPTH = 200
+MAX_DEPTH = 150
+"""Stages call each other, and closing one takes five of the 1000 levels of recursion."""
+_PAST_THE_LIMIT = "other stages"
 Call = Callable[[Callable[..., Any], tuple[Any, ...]], Any]
 
 
@@ -55,6 +59,7 @@ class Names:
 
     taken: set[str] = field(default_factory=lambda: {tags.CONSUMER})
     known: dict[tuple[str, str, bool, int], str] = field(default_factory=dict)
+    lock: threading.Lock = field(default_factory=threading.Lock)
 
     def assign(self, root: Node, within: str) -> list[str]:
         """Names in the order of `upstream_first`. Those that the user chose get first pick."""
@@ -64,9 +69,11 @@ class Names:
             keys.append((within, node.name, node.named_by_user, seen[node.name]))
             seen[node.name] += 1
         for key in sorted((k for k in keys if k not in self.known), key=lambda key: not key[2]):
-            self.known[key] = unique(key[1], self.taken)
-            self.taken.add(self.known[key])
-        return [self.known[key] for key in keys]
+            with self.lock:  # Nested interleaves make their datasets on several threads.
+                if key not in self.known and len(self.known) < MAX_SERIES:
+                    self.known[key] = unique(key[1], self.taken)
+                    self.taken.add(self.known[key])
+        return [self.known.get(key, _PAST_THE_LIMIT) for key in keys]
 
 
 @dataclass(frozen=True)
@@ -115,7 +122,7 @@ class Site:
 
     def open(self, stop: Stop) -> Elements:
         elements = self.node.run(self, stop)
-        if self._place.all_edges and self.scope is not None and self.scope.shown:
+        if self._place.all_edges and self.shown:
             return timing_each(elements, self.recorder(Kind.HISTOGRAM, tags.LATENCY))
         return elements
 
@@ -152,6 +159,11 @@ class Site:
             return functools.partial(DISCARD.add, 1)
         phase, recorder = self.scope.phase, self.scope.tally(group, measure)
         return lambda: None if phase.starting else recorder.add(1)
+
+    @property
+    def shown(self) -> bool:
+        """Whether users see this stage's statistics."""
+        return self.scope is not None and self.scope.shown
 
     @property
     def buffered_group(self) -> str:

@@ -2,6 +2,7 @@
 
 import functools
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from time import perf_counter
@@ -22,11 +23,13 @@ class _Stream(Protocol):
     def close(self) -> None: ...
 
 
+_Start = Callable[[Site, Stop], _Stream]
+
+
 def interleaving(
     site: Site, stop: Stop, make: Callable[[Any], Node], cycle_length: int, block_length: int
 ) -> Elements:
-    streams = _streams(site, stop, make, lambda inner: inner.open(stop), shown=False)
-    return _taking_turns(streams, cycle_length, block_length, eager=False)
+    return _taking_turns(site, stop, make, Site.open, cycle_length, block_length, eager=False)
 
 
 def interleaving_in_parallel(
@@ -38,14 +41,13 @@ def interleaving_in_parallel(
     threads: int,
 ) -> Elements:
     """Each open dataset fills a buffer of two blocks, and `threads` of them work at a time."""
-    stop, gate = Stop(stop), _Gate(threads)
+    gate = _Gate(threads)
     utilization = Utilization(site.recorder(Kind.SCALAR, tags.THREAD_UTILIZATION), threads)
 
-    def start(inner: Site) -> Buffer:
+    def start(inner: Site, stop: Stop) -> Buffer:
         return Buffer(site, stop, functools.partial(gate.passing, inner), 2 * block_length)
 
-    streams = _streams(site, stop, make, start, shown=True)
-    elements = _taking_turns(streams, cycle_length, block_length, eager=True, on_end=stop.request)
+    elements = _taking_turns(site, stop, make, start, cycle_length, block_length, eager=True)
     with closing(elements):
         for element in elements:
             utilization.update(gate.busy_secs)
@@ -75,18 +77,14 @@ class _Gate:
 
 
 def _streams(
-    site: Site,
-    stop: Stop,
-    make: Callable[[Any], Node],
-    start: Callable[[Site], _Stream],
-    shown: bool,
+    site: Site, stop: Stop, make: Callable[[Any], Node], start: _Start, shown: bool
 ) -> Elements:
     """An open stream for each input element. A failure becomes a stream of that failure."""
     call = site.caller(shown=shown)
     with closing(site.inputs[0].open(stop)) as source:
         for element in source:
             made = attempt(site, call, make, element)
-            yield _just(made) if type(made) is Failure else start(site.inner(made))
+            yield _just(made) if type(made) is Failure else start(site.inner(made), stop)
 
 
 def _just(failure: Failure) -> Iterator[Failure]:
@@ -94,38 +92,43 @@ def _just(failure: Failure) -> Iterator[Failure]:
 
 
 def _taking_turns(
-    streams: Elements,
+    site: Site,
+    stop: Stop,
+    make: Callable[[Any], Node],
+    start: _Start,
     cycle_length: int,
     block_length: int,
     eager: bool,
-    on_end: Callable[[], None] = lambda: None,
 ) -> Elements:
     """`eager` opens a stream a round before its turn, which does not change the order."""
-    cycle: list[_Stream | None] = []
+    stop = Stop(stop)
+    streams = _streams(site, stop, make, start, shown=eager)
+    # The streams in the order of their turns. None is a place whose stream is not open yet.
+    cycle: deque[_Stream | None] = deque()
+    unused = cycle_length
     try:
-        while len(cycle) < cycle_length:
-            stream = next(streams, None) if eager else None
-            if eager and stream is None:
-                break
+        while eager and unused and (stream := next(streams, None)) is not None:
             cycle.append(stream)
-        while cycle:
-            finished = set()
-            for index in range(len(cycle)):
-                if cycle[index] is None:
-                    cycle[index] = next(streams, None)
-                if (stream := cycle[index]) is None:
-                    finished.add(index)
-                    continue
-                for _ in range(block_length):
-                    if (element := next(stream, END)) is END:
-                        stream.close()
-                        cycle[index] = next(streams, None) if eager else None
-                        break
-                    yield element
-            if finished:
-                cycle = [stream for index, stream in enumerate(cycle) if index not in finished]
+            unused -= 1
+        while unused or cycle:
+            if unused:
+                stream = next(streams, None)
+                unused = 0 if stream is None else unused - 1
+                cycle.appendleft(stream)
+            elif cycle[0] is None:
+                cycle[0] = next(streams, None)
+            if (stream := cycle[0]) is None:
+                cycle.popleft()
+                continue
+            for _ in range(block_length):
+                if (element := next(stream, END)) is END:
+                    stream.close()
+                    cycle[0] = next(streams, None) if eager else None
+                    break
+                yield element
+            cycle.rotate(-1)
     finally:
-        on_end()
+        stop.request()  # All stop before any is waited for.
         for stream in cycle:
             if stream is not None:
                 stream.close()

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import threading
 import weakref
-from contextlib import suppress
 from dataclasses import replace
+from inspect import GEN_RUNNING, getgeneratorstate
 from typing import Any
 
 from statsagg._dataset.failure import END, Elements, Failure
@@ -25,12 +25,14 @@ class DatasetIterator:
     def __init__(self, root: Node, options: StatsOptions, watched: bool) -> None:
         scope = _root_scope(root, options)
         place = Place(scope, bool(options.latency_all_edges))
-        stop = Stop()
-        self._elements = Site(root, place, place.names.assign(root, "")).open(stop)
+        self._stop = Stop()
+        self._elements = Site(root, place, place.names.assign(root, "")).open(self._stop)
         self._meter = Meter(scope, shown=watched) if scope else None
         self._lock = threading.RLock()
         self._interrupted = False
-        self._close = weakref.finalize(self, _close, stop, self._elements, self._meter)
+        # A finalizer's arguments are never garbage, and the stages may refer to this iterator.
+        self._ending = self._stop, self._lock, weakref.ref(self._elements), self._meter
+        self._finalizer = weakref.finalize(self, _close, *self._ending)
 
     def __iter__(self) -> DatasetIterator:
         return self
@@ -41,7 +43,7 @@ class DatasetIterator:
             if meter is not None:
                 meter.arrive()
             try:
-                element = next(self._elements, END)
+                element = END if self._stop.requested else next(self._elements, END)
             except Stopped:  # Closed by another thread.
                 element = END
             except BaseException:
@@ -64,7 +66,8 @@ class DatasetIterator:
     def close(self) -> None:
         """End the pass and its threads. Closing again is harmless."""
         self._meter = None
-        self._close()
+        self._finalizer.detach()
+        _close(*self._ending)
 
     def __enter__(self) -> DatasetIterator:
         return self
@@ -73,10 +76,16 @@ class DatasetIterator:
         self.close()
 
 
-def _close(stop: Stop, elements: Elements, meter: Meter | None) -> None:
+def _close(
+    stop: Stop, lock: threading.RLock, elements: weakref.ref[Elements], meter: Meter | None
+) -> None:
     stop.request()
-    with suppress(ValueError):  # Another thread is inside it, and the stop will unwind that.
-        elements.close()
+    if lock.acquire(blocking=False):  # Or another thread is in the stages, and the stop unwinds it.
+        try:
+            if (stages := elements()) is not None and getgeneratorstate(stages) != GEN_RUNNING:
+                stages.close()
+        finally:
+            lock.release()
     if meter is not None:
         meter.finish()
 

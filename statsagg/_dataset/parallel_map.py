@@ -82,6 +82,8 @@ def mapping_in_parallel(
             element = result if type(result) is Failure else result.get()
             if element is END:
                 raise Stopped
+            if type(element) is Failure and not isinstance(element.error, Exception):
+                raise element.take()  # Such as SystemExit, which ends the pass as in any map.
             count_taken()
             utilization.update(pool.busy_secs)
             yield element

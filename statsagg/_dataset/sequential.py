@@ -150,13 +150,13 @@ def sharding(site: Site, stop: Stop, shards: int, index: int) -> Elements:
 def ignoring_errors(site: Site, stop: Stop) -> Elements:
     with _input(site, stop) as source:
         for element in source:
-            if type(element) is not Failure or not isinstance(element.error, Exception):
+            if type(element) is not Failure:
                 yield element
 
 
 def zipping(site: Site, stop: Stop, layout: Any) -> Elements:
     """`layout` is the shape of an element. Inputs stay aligned when one of them fails."""
-    with ExitStack() as stack:
+    with ExitStack() as stack, Stop(stop) as stop:  # All inputs stop before any is waited for.
         sources = [stack.enter_context(closing(each.open(stop))) for each in site.inputs]
         for row in zip(*sources, strict=False):
             failure = next((part for part in row if type(part) is Failure), None)
@@ -176,7 +176,8 @@ def parsing(site: Site, stop: Stop, parser: ExampleParser) -> Elements:
         for records in source:
             result = attempt(site, call, parser, records)
             if type(result) is not Failure:
-                result, *counts = result
+                result, *arrays = result
+                counts = [array.tolist() for array in arrays]
                 count_examples(len(counts[0]))
                 for (sample, count), of_each in zip(measures, counts, strict=True):
                     count(sum(of_each))

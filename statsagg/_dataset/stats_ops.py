@@ -7,6 +7,7 @@ from functools import partial
 
 from statsagg._core import tags
 from statsagg._core.aggregator import StatsAggregator
+from statsagg._core.recorders import Recorder
 from statsagg._core.series import Kind
 from statsagg._dataset.dataset import Dataset
 from statsagg._dataset.failure import Elements, Failure
@@ -51,15 +52,21 @@ def _recording(run: Callable[..., Elements], kind: str, tag: str | bytes) -> Tra
 
 def _latency(site: Site, stop: Stop, tag: str) -> Elements:
     source = site.inputs[0].open(stop)
-    if site.scope is None or not site.scope.shown:
+    if not site.shown:
         return source
     return timing_each(source, site.recorder(Kind.HISTOGRAM, tags.LATENCY, tag))
 
 
 def _bytes_produced(site: Site, stop: Stop, tag: str) -> Elements:
-    sizes = site.recorder(Kind.HISTOGRAM, tags.BYTES, tag)
-    with closing(site.inputs[0].open(stop)) as source:
+    source = site.inputs[0].open(stop)
+    if not site.shown:
+        return source
+    return _measuring_each(source, site.recorder(Kind.HISTOGRAM, tags.BYTES, tag))
+
+
+def _measuring_each(source: Elements, sizes: Recorder) -> Elements:
+    with closing(source):
         for element in source:
-            if site.scope is not None and type(element) is not Failure:
+            if type(element) is not Failure:
                 sizes.add(payload_bytes(element))
             yield element

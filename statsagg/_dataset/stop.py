@@ -28,12 +28,19 @@ class Stop:
             return
         self._deadline = deadline or monotonic() + _JOIN_SECS
         self.requested = True
-        if self._wake is not None:
-            self._wake()
+        wake, self._wake = self._wake, None  # A cycle would keep a buffer's elements alive.
+        if wake is not None:
+            wake()
         for child in self._children.copy():
             child.request(self._deadline)
         if self._parent is not None:
             self._parent._children.discard(self)
+
+    def __enter__(self) -> "Stop":
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.request()
 
     @property
     def patience_secs(self) -> float:

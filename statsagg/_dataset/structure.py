@@ -43,27 +43,27 @@ def stack(elements: Sequence[Any]) -> Any:
     return _stack_arrays(elements)
 
 
+class Rows:
+    """The slices of a value along its first dimension, each with the value's structure."""
+
+    def __init__(self, value: Any) -> None:
+        self._layout = fill(value, itertools.repeat(None))
+        self._columns = [_column(leaf) for leaf in leaves(value)]
+        lengths = sorted({len(column) for column in self._columns})
+        if len(lengths) != 1:
+            raise ValueError(f"all parts must have one length, got lengths {lengths}")
+        self._length = lengths[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        row = self._columns[0].__getitem__ if self._layout is None else self._row
+        return map(row, range(self._length))
+
+    def _row(self, index: int) -> Any:
+        return fill(self._layout, (column[index] for column in self._columns))
+
+
 def rows(batch: Any) -> list[Any]:
-    columns = [_sparse_rows(c) if isinstance(c, SparseArray) else c for c in leaves(batch)]
-    return [row(batch, columns, index) for index in range(common_length(columns))]
-
-
-def row(layout: Any, columns: Sequence[Any], index: int) -> Any:
-    return fill(layout, (column[index] for column in columns))
-
-
-def common_length(columns: Sequence[Any]) -> int:
-    for column in columns:
-        if (
-            isinstance(column, str | bytes)
-            or not isinstance(column, Iterable)
-            or not getattr(column, "ndim", 1)
-        ):
-            raise TypeError(f"cannot slice a {type(column).__name__}: it has no first dimension")
-    lengths = sorted({len(column) for column in columns})
-    if len(lengths) != 1:
-        raise ValueError(f"all parts must have one length, got lengths {lengths}")
-    return lengths[0]
+    return list(Rows(batch))
 
 
 def taking_one_element(function: Callable[..., Any]) -> Callable[[Any], Any]:
@@ -74,6 +74,17 @@ def taking_one_element(function: Callable[..., Any]) -> Callable[[Any], Any]:
         return function
     needed = [p for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD and p.default is p.empty]
     return functools.partial(_spread, function) if len(needed) > 1 else function
+
+
+def _column(leaf: Any) -> Any:
+    if isinstance(leaf, SparseArray):
+        return _sparse_rows(leaf)
+    if hasattr(leaf, "iloc"):  # pandas looks an index up as a label.
+        return leaf.to_numpy()
+    indexable = hasattr(leaf, "__getitem__") and getattr(leaf, "ndim", 1) != 0
+    if isinstance(leaf, str | bytes) or not indexable:
+        raise TypeError(f"cannot slice a {type(leaf).__name__}: it has no first dimension")
+    return leaf
 
 
 def _spread(function: Callable[..., Any], element: Any) -> Any:
