@@ -1,0 +1,77 @@
+"""Arranges stages as chains that merge, from the sources to the consumer."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from statsagg._core import tags
+from statsagg._diagnosis import units
+from statsagg._diagnosis.model import CONSUMER
+
+_CONSUMERS_THREAD = "Consumer's thread"
+
+
+class Card(NamedTuple):
+    kind: str
+    """One of stage, untimed, stall and consumer."""
+    name: str
+    group: str
+    threads: str
+    share: float | None
+    secs: float | None
+    bottleneck: bool = False
+    stage: dict[str, Any] | None = None
+
+
+@dataclass
+class Chain:
+    """Cards that follow each other. The branches, if any, merge in the first."""
+
+    branches: list[Chain]
+    cards: list[Card] = field(default_factory=list)
+
+
+def diagram_of(report: dict[str, Any], stalled: bool) -> Chain:
+    blamed, measured = report["bottleneck"], bool(report["elements"])
+    ends: dict[str, Chain] = {}
+    for stage in report["stages"]:
+        fed_by = [ends.pop(key) for key in stage["inputs"] if key in ends]
+        is_blamed = blamed is not None and blamed["key"] == stage["key"]
+        chain = ends[stage["key"]] = _merged(fed_by)
+        chain.cards.append(_stage_card(stage, measured, is_blamed))
+
+    chain = _merged(list(ends.values()))
+    if stalled:
+        chain.cards.append(_own_card("stall", "A call has not returned")._replace(bottleneck=True))
+    elif blamed and all(stage["key"] != blamed["key"] for stage in report["stages"]):
+        share = report["remainder_secs"] * report["throughput"]
+        untimed = _own_card("untimed", "Work that is not timed", share, report["remainder_secs"])
+        chain.cards.append(untimed._replace(bottleneck=True))
+    step = (report["consumer_secs"] * report["throughput"], report["consumer_secs"])
+    chain.cards.append(_own_card("consumer", "Consumer's step", *step * measured))
+    return chain
+
+
+def threads_of(stage: dict[str, Any]) -> str:
+    named = {
+        CONSUMER: _CONSUMERS_THREAD,
+        tags.PINNING: "Pin-memory thread",
+        tags.WORKERS: units.counted(stage["parallelism"], "worker"),
+    }
+    return named.get(stage["group"], units.counted(stage["parallelism"], "thread"))
+
+
+def _merged(chains: list[Chain]) -> Chain:
+    return chains[0] if len(chains) == 1 else Chain(chains)
+
+
+def _stage_card(stage: dict[str, Any], measured: bool, bottleneck: bool) -> Card:
+    timed = measured and stage["own_secs"]
+    share, secs = (stage["share"], stage["own_secs"]) if timed else (None, None)
+    threads = threads_of(stage)
+    return Card("stage", stage["name"], stage["group"], threads, share, secs, bottleneck, stage)
+
+
+def _own_card(kind: str, name: str, share: float | None = None, secs: float | None = None) -> Card:
+    return Card(kind, name, CONSUMER, _CONSUMERS_THREAD, share, secs)
