@@ -1,13 +1,10 @@
 """How long a report on a large TensorFlow profile takes, and how much memory."""
 
-import json
-import subprocess
-import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.harness import Row
+from benchmarks.reporting import report_rows
 from statsagg._proto.xplane_pb2 import XLine, XSpace
 
 EVENTS = 1_000_000
@@ -16,23 +13,8 @@ _MICROSECOND_PS = 1_000_000
 _DECODE, _AUGMENT = 400, 150  # microseconds: on 4 threads, then on one
 _EVENTS_PER_STEP = 7 + 10 * _BATCH
 
-_REPORT = """
-import json, resource, sys, time
-start = time.perf_counter()
-import statsagg
-imported = time.perf_counter()
-report = statsagg.diagnose(sys.argv[1])
-end = time.perf_counter()
-unit = 1 if sys.platform == "darwin" else 1024
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
-print(json.dumps([end - start, end - imported, peak, report.bottleneck.name]))
-"""
-_WRITE = (
-    "import sys; from benchmarks.profiles import simulate; simulate(sys.argv[1], int(sys.argv[2]))"
-)
 
-
-def simulate(path: str, events: int) -> None:
+def simulate(path: Path, share: float) -> None:
     """Records, a parallel decode, a slower sequential map, batch and prefetch.
 
     Events and their stats are as many and as large as TensorFlow 2.22 writes them.
@@ -62,7 +44,7 @@ def simulate(path: str, events: int) -> None:
         add(line, long_name, start, micros, **ids, name=1, shapes=1, types=1, _src=1, **stats)
 
     period = _BATCH * _AUGMENT + 20
-    for step in range(events // _EVENTS_PER_STEP + 1):
+    for step in range(round(EVENTS * share) // _EVENTS_PER_STEP + 1):
         now, batch_id = 1000 + step * period, 2**60 + step
         add(consumer, "IteratorGetNextOp::DoCompute", now + 100, period - 98, element_size=8, id=1)
         call(consumer, "Root", now + 101, period - 100, cpu_budget=8, threadpool_size=8)
@@ -91,28 +73,8 @@ def simulate(path: str, events: int) -> None:
         plane.event_metadata[key].name = name
     for name, key in stat_ids.items():
         plane.stat_metadata[key].name = name
-    Path(path).write_bytes(space.SerializeToString())
-
-
-def _report(events: int) -> tuple[float, float, int]:
-    """Seconds with and without the import, and peak bytes, in a fresh process."""
-    with tempfile.TemporaryDirectory() as directory:
-        path = str(Path(directory, "host-a.xplane.pb"))
-        # A child's peak memory starts at its parent's, so this process must not build the profile.
-        root = Path(__file__).parent.parent
-        subprocess.run([sys.executable, "-c", _WRITE, path, str(events)], check=True, cwd=root)
-        runs = [subprocess.check_output([sys.executable, "-c", _REPORT, path]) for _ in range(2)]
-    total_secs, secs, peak, bottleneck = min(json.loads(output) for output in runs)
-    if bottleneck != "Map":
-        raise AssertionError(f"the report blames {bottleneck}, not Map")
-    return total_secs, secs, peak
+    path.write_bytes(space.SerializeToString())
 
 
 def run() -> Iterator[Row]:
-    _, tenth_secs, _ = _report(EVENTS // 10)
-    total_secs, secs, peak = _report(EVENTS)
-    what = f"Report on a profile of {EVENTS:,} events"
-    yield Row(f"{what}: time", f"{total_secs:.1f} s", "under 10 s", total_secs < 10)
-    yield Row(f"{what}: memory", f"{peak / 1e6:.0f} MB", "under 1 GB", peak < 1e9)
-    growth = secs / tenth_secs
-    yield Row(f"{what}: time against a tenth", f"{growth:.1f}x", "10x, up to 12x", growth <= 12)
+    return report_rows(f"a profile of {EVENTS:,} events", "host-a.xplane.pb", simulate, "Map")

@@ -17,8 +17,8 @@ _ATTACH = "sa.watch(loader), or with_options(sa.StatsOptions(aggregator=...)) on
 class Sweep(NamedTuple):
     """Predicted throughput against the number of workers or threads."""
 
-    knob: str
-    stage: str | None
+    stage: StageModel | None
+    """The one that gets the threads, or None for a loader's workers."""
     current: int
     throughputs: dict[int, float]
 
@@ -37,28 +37,34 @@ def sweep(finding: Finding) -> Sweep | None:
     model = finding.model
     if finding.cause not in (Cause.NONE, Cause.STAGE) or not model.stages:
         return None
-    predictor = Predictor(model)
+    stage = None
     if model.kind == "dataloader":
         current = model.groups[WORKERS].lanes if WORKERS in model.groups else 0
-        changes = {count: Change(num_workers=count) for count in _around(current)}
-        return Sweep("num_workers", None, current, _rates(predictor, changes))
-    stage = _stage_to_widen(finding)
-    if stage is None:
+    elif (stage := _stage_to_widen(finding)) is not None:
+        current = stage.threads
+    else:
         return None
-    changes = {count: Change(parallelism={stage.key: count}) for count in _around(stage.threads)}
-    changes[stage.threads] = Change()
-    return Sweep("threads", stage.name, stage.threads, _rates(predictor, changes))
+    predictor = Predictor(model)
+    counts = sorted({current, *_COUNTS, *((current * 3 // 2, current * 2) if current > 16 else ())})
+    changes = {count: Change() if count == current else _change(stage, count) for count in counts}
+    return Sweep(stage, current, {n: predictor.throughput(each) for n, each in changes.items()})
 
 
-def advise(finding: Finding, swept: Sweep | None) -> Iterator[str]:
+def advise(finding: Finding, swept: Sweep | None) -> list[str]:
+    """What costs most comes first."""
+    model, steady = finding.model, list(_on_steady_state(finding, swept))
+    startup = [_on_startup(model)] if startup_matters(model) else []
+    return startup + steady if model.startup_secs > model.wait_secs else steady + startup
+
+
+def _on_steady_state(finding: Finding, swept: Sweep | None) -> Iterator[str]:
     model, stage = finding.model, finding.bottleneck
-    if startup_matters(model):
-        yield _on_startup(model)
     if finding.cause is Cause.TOO_LITTLE_DATA:
         measured = model.epochs or model.elements
         yield "Let it run longer." if measured else f"Measure the loop: iterate over {_ATTACH}."
     elif stage is None:
         yield from _on_spare_workers(model, swept)
+        yield from _on_busy_threads(model)
     elif finding.cause is Cause.ALL_DROPPED:
         yield f"Check the condition of {_placed(stage)}: it has not been true for any element."
     elif finding.cause is Cause.STALL:
@@ -72,12 +78,8 @@ def advise(finding: Finding, swept: Sweep | None) -> Iterator[str]:
         yield from _on_stage(finding, stage, swept)
 
 
-def _around(current: int) -> list[int]:
-    return sorted({current, *_COUNTS, *(current * 3 // 2, current * 2) * (current > 16)})
-
-
-def _rates(predictor: Predictor, changes: dict[int, Change]) -> dict[int, float]:
-    return {count: predictor.throughput(change) for count, change in changes.items()}
+def _change(stage: StageModel | None, count: int) -> Change:
+    return Change(num_workers=count) if stage is None else Change(parallelism={stage.key: count})
 
 
 def _stage_to_widen(finding: Finding) -> StageModel | None:
@@ -126,6 +128,16 @@ def _on_spare_workers(model: PipelineModel, swept: Sweep | None) -> Iterator[str
     enough = min(count for count, rate in rates.items() if rate >= 0.99 * rates[swept.current])
     if 0 < 4 * enough <= swept.current:  # Twice the need is kept, for uneven batches.
         yield f"num_workers={2 * enough} would keep up too, with less memory than {swept.current}."
+
+
+def _on_busy_threads(model: PipelineModel) -> Iterator[str]:
+    beside = (s for s in model.stages if s.group not in (CONSUMER, WORKERS))
+    share = sum(stage.cpu_secs or 0.0 for stage in beside) / model.period_secs
+    if share > 0.25 and model.kind == "dataset":
+        yield (
+            f"The pipeline's threads use {units.percent(share)} of a core inside the training "
+            "process. Where that is Python code, it holds the GIL and can lengthen the step itself."
+        )
 
 
 def _on_untimed(finding: Finding) -> str:
@@ -181,24 +193,24 @@ def _on_slow_worker(model: PipelineModel, worker: int, typical_secs: float) -> s
 def _on_parallelism(
     model: PipelineModel, stage: StageModel, swept: Sweep, predictor: Predictor
 ) -> str:
-    workers = swept.stage is None
+    widened = swept.stage
     most = max(swept.throughputs)
-    widened = next((s.key for s in model.stages if s.name == swept.stage), "")
-    change = Change(num_workers=most) if workers else Change(parallelism={widened: most})
+    change = _change(swept.stage, most)
     bounds = predictor.calibrated(change)
     limit = max(bounds, key=bounds.__getitem__)
     cores = units.counted(round(model.cores or 0, 1), "core")
     if swept.helps:
         setting = f"num_workers={swept.best}"
-        if not workers:
-            setting = f"num_parallel_calls={swept.best} on {swept.stage}"
+        if widened is not None:
+            cycle = ", with a cycle_length as large" if widened.role == "interleave" else ""
+            setting = f"num_parallel_calls={swept.best} on {widened.name}{cycle}"
         gain = _gain(model, swept.throughputs[swept.best])
         then = {
             CORES: f" Beyond that, the {cores} are the limit.",
             GIL: " The GIL limits the rest.",
         }
         return f"{_nature(model, stage)}Set {setting}: {gain}.{then.get(limit, '')}"
-    more = f"More {'workers' if workers else 'threads'} will not help"
+    more = f"More {'workers' if widened is None else 'threads'} will not help"
     if limit == GIL:
         return (
             f"{more}: {stage.name} is Python code that holds the GIL. Run it in worker processes, "

@@ -134,8 +134,8 @@ class Report(Displayable):
             "notes": list(model.notes),
             "what_if": swept
             and {
-                "knob": swept.knob,
-                "stage": swept.stage,
+                "knob": "num_workers" if swept.stage is None else "threads",
+                "stage": swept.stage and swept.stage.name,
                 "current": swept.current,
                 "recommended": swept.best if self.input_bound and swept.helps else None,
                 "throughputs": [list(pair) for pair in swept.throughputs.items()],

@@ -60,7 +60,7 @@ def _startup_clause(model: PipelineModel) -> str:
 
 
 def _times(factor: float) -> str:
-    return "over 100 times as fast" if factor > 100 else f"{factor:.1f} times as fast"
+    return "over 100 times as fast" if factor > 100 else f"up to {factor:.1f} times as fast"
 
 
 def _what_arrived(model: PipelineModel) -> str:

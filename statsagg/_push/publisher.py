@@ -3,7 +3,7 @@
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable
 
 import numpy as np
 from tensorboard.compat.proto.summary_pb2 import Summary
@@ -12,7 +12,7 @@ from statsagg._core import tags
 from statsagg._core.histogram import EMPTY, Histogram, histogram_of, since
 from statsagg._core.notices import Notices
 from statsagg._core.progress import in_pipeline
-from statsagg._core.series import Kind, Reading, Value, Values
+from statsagg._core.series import Kind, Reading, Series, Value, Values
 from statsagg._formats import record
 from statsagg._push import charts, verdict
 from statsagg._push.charts import Chart
@@ -85,6 +85,7 @@ class Publisher:
             self._write([(self._current_steps().choose(tag) if step is None else step, chart)])
 
     def write_period(self, values: Values) -> OSError | None:
+        """Returns what `commit` does."""
         now = time.monotonic()
         changed = [
             series
@@ -92,28 +93,37 @@ class Publisher:
             if series.measure != tags.SET_STEP and self._written.get(series) != value
         ]
         if changed:
-            steps = self._current_steps()
-            steps.begin_period(values)
-            stored = record.encode_record(values, self._origin, self._start_time, time.time())
-            summary = Summary(value=[charts.stored_record(stored)])
-            self._sink.write(summary, steps.of_all(record.TAG))
-            self._notice_new_file()
-            by_tag = shown_by_tag(values)
-            active = {(series.host, series.pipeline) for series in changed if in_pipeline(series)}
-            due = {
-                tag: shown
-                for tag, shown in by_tag.items()
-                if tag not in self._described
-                or shown.pipelines & active
-                or shown != self._at_last_period.get(tag)
-            }
-            self._write(self._statistics(due, now - self._period_start))
-            self._write(self._overviews(values, by_tag))
-            if (failure := self.commit()) is not None:
+            self._current_steps().begin_period(values)
+            # The record goes first and alone, which shows whether the file is still there.
+            failure = self._write_record(values) or self._write_charts(values, changed, now)
+            if failure is not None:
                 return failure
-            self._written, self._at_last_period = values, by_tag
         self._period_start = now
         return None
+
+    def _write_record(self, values: Values) -> OSError | None:
+        stored = record.encode_record(values, self._origin, self._start_time, time.time())
+        summary = Summary(value=[charts.stored_record(stored)])
+        self._sink.write(summary, self._current_steps().of_all(record.TAG))
+        return self.commit()
+
+    def _write_charts(self, values: Values, changed: list[Series], now: float) -> OSError | None:
+        """Every tag of a pipeline that is running, and any other that has changed."""
+        self._notice_new_file()
+        by_tag = shown_by_tag(values)
+        running = {(series.host, series.pipeline) for series in changed if in_pipeline(series)}
+        due = {
+            tag: shown
+            for tag, shown in by_tag.items()
+            if tag not in self._described
+            or shown.pipelines & running
+            or shown != self._at_last_period.get(tag)
+        }
+        self._write(self._statistics(due, by_tag, now - self._period_start))
+        self._write(self._overviews(values, by_tag))
+        if (failure := self.commit()) is None:
+            self._written, self._at_last_period = values, by_tag
+        return failure
 
     def _notice_new_file(self) -> None:
         if (file := self._sink.file) != self._file:
@@ -121,8 +131,8 @@ class Publisher:
             self._described.clear()
             self._once.clear()
 
-    def _statistics(self, due: dict[str, Shown], secs: float) -> Iterator[tuple[int, Chart]]:
-        steps, views = self._current_steps(), []
+    def _statistics(self, due: dict[str, Shown], taken: Container[str], secs: float) -> _Points:
+        steps = self._current_steps()
         for tag, shown in due.items():
             if self._behind(tag, shown) or tag not in self._described:
                 step = steps.of_period(tag, shown.pipelines)
@@ -133,8 +143,8 @@ class Publisher:
                 before = self._at_last_period.get(tag)
                 earlier = before.value if before and isinstance(before.value, Histogram) else EMPTY
                 added = since(shown.value, earlier)
-                views += [(step, v) for v in charts.of_period(tag, added, secs, shown.meaning)]
-        yield from (view for view in views if view[1][0].tag not in due)
+                views = charts.of_period(tag, added, secs, shown.meaning)
+                yield from ((step, view) for view in views if view[0].tag not in taken)
 
     def _behind(self, tag: str, shown: Shown) -> bool:
         """Whether single updates left something out: a worker's, or ones that found no room."""
@@ -152,7 +162,7 @@ class Publisher:
             updated.value = total
         return behind
 
-    def _overviews(self, values: Values, by_tag: dict[str, Shown]) -> Iterator[tuple[int, Chart]]:
+    def _overviews(self, values: Values, by_tag: dict[str, Shown]) -> _Points:
         """Each is written again only when it changes."""
         times = sorted((tag, s.meaning.unit) for tag, s in by_tag.items() if s.meaning.per_second)
         overviews = [charts.layout(times)] if times else []

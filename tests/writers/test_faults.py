@@ -3,8 +3,6 @@ import gc
 import os
 import random
 import shutil
-import subprocess
-import sys
 import time
 import tracemalloc
 
@@ -15,28 +13,9 @@ from statsagg_writers import SummaryWriter, event_files
 from statsagg_writers.tags import MAX_TAGS
 from support.events import steps, values
 from support.full_disk import full_disk
+from support.scripts import run, start
 
-PRELUDE = """
-import atexit, multiprocessing, os, signal, sys, threading, warnings
-from statsagg_writers import SummaryWriter
-warnings.filterwarnings("ignore", "This process .* is multi-threaded")
-logdir = sys.argv[1]
-"""
 ignore_torn_tail = pytest.mark.filterwarnings("ignore:.*truncated or still being written")
-
-
-def start(script, logdir):
-    command = [sys.executable, "-W", "always", "-c", PRELUDE + script, str(logdir)]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
-
-
-def run(script, logdir):
-    with start(script, logdir) as process:
-        try:
-            stdout, stderr = process.communicate(timeout=120)
-        finally:
-            process.kill()
-    return process.returncode, stdout, stderr
 
 
 @pytest.mark.parametrize(

@@ -40,5 +40,5 @@ def merge_empty_runs(limits: Floats, counts: Floats) -> tuple[list[float], list[
     """Replace each run of empty buckets by one that carries the run's last limit."""
     keep = counts != 0
     keep[:-1] |= counts[1:] != 0
-    keep[-1] = True
+    keep[-1:] = True
     return limits[keep].tolist(), counts[keep].tolist()

@@ -1,0 +1,144 @@
+"""Reports and statistics as text. Users' names never pass through markup."""
+
+import contextlib
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TextIO
+
+from rich import box
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Column, Table
+from rich.text import Text
+
+from statsagg._core import tags
+from statsagg._core.snapshot import Snapshot
+from statsagg._diagnosis import units
+from statsagg._diagnosis.report import Report
+
+_PIPED_WIDTH = 200
+_MOST_HOSTS = 8
+
+
+def console(stream: TextIO) -> Console:
+    return Console(file=stream, highlight=False, width=None if stream.isatty() else _PIPED_WIDTH)
+
+
+def printable(text: str) -> str:
+    """With control characters spelled out, so that a name cannot steer the terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: ascii(match[0])[1:-1], text)
+
+
+def plain(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)
+
+
+@contextlib.contextmanager
+def progress(what: str) -> Iterator[Callable[[float], None]]:
+    """A bar on a terminal's stderr. What the function is given should add up to 1."""
+    errors = console(sys.stderr)
+    with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bar:
+        task = bar.add_task(what, total=1)
+        yield lambda share: bar.advance(task, share)
+
+
+def print_reports(out: Console, reports: Sequence[Report]) -> None:
+    for report in reports:
+        found = report.to_dict()
+        colour = "red" if report.input_bound else "green" if found["enough_data"] else "yellow"
+        out.print(plain(report.verdict, f"bold {colour}"), soft_wrap=not out.is_terminal)
+        if report.pipeline:
+            out.print(plain(_summary(found), "dim"), soft_wrap=not out.is_terminal)
+        if found["stages"]:
+            out.print(_stages(found))
+        if len(found["hosts"]) > 1:
+            out.print(_hosts(found))
+        for line in (*report.advice, *found["notes"]):
+            out.print(plain(f"- {line}"), soft_wrap=True)
+        out.print()
+
+
+def print_statistics(out: Console, snapshot: Snapshot) -> None:
+    meanings = {s.tag: tags.MEANINGS.get(s.measure) for s in snapshot._values}
+    table = _table("Statistic", "Count", "Mean", "p50", "p99")
+    for tag, histogram in snapshot.histograms.items():
+        numbers = histogram.mean, histogram.quantile(0.5), histogram.quantile(0.99)
+        cells = (_in_unit(number, meanings[tag]) for number in numbers)
+        table.add_row(plain(tag), f"{histogram.count:,}", *cells)
+    out.print(table)
+    table = _table("Scalar", "Value")
+    for tag, value in snapshot.scalars.items():
+        table.add_row(plain(tag), units.number(value))
+    out.print(table)
+
+
+def _in_unit(number: float, meaning: tags.Meaning | None) -> str:
+    if meaning and meaning.per_second:
+        return units.duration(number / meaning.per_second)
+    return units.size(number) if meaning and meaning.unit == "bytes" else units.number(number)
+
+
+def _table(first: str, *numeric: str) -> Table:
+    columns = (Column(name, justify="right", no_wrap=True) for name in numeric)
+    return Table(Column(first, overflow="fold"), *columns, box=box.SIMPLE_HEAD, pad_edge=False)
+
+
+def _summary(found: dict[str, Any]) -> str:
+    unit = found["unit"]
+    parts = [f"{found['pipeline']} on {found['host']}"]
+    if found["throughput"]:
+        wait, step = (units.duration(found[key]) for key in ("wait_secs", "consumer_secs"))
+        parts += [units.rate(found["throughput"], unit), f"wait {wait} + step {step}"]
+    return " | ".join([*parts, f"start-up {units.duration(found['startup_secs'])}"])
+
+
+def _stages(found: dict[str, Any]) -> Table:
+    def secs(value: float | None) -> str:
+        return "" if value is None else units.duration(value)
+
+    table = _table("Stage", "Lanes", f"Per {found['unit']}", "CPU", "p50", "p99", "Share")
+    blamed = found["bottleneck"] and found["bottleneck"]["key"]
+    for stage in found["stages"]:
+        facts = []
+        if stage["drop_rate"] is not None:
+            facts.append(f"drops {units.percent(stage['drop_rate'])}")
+        if stage["buffer_fill"] is not None:
+            facts.append(f"{units.percent(stage['buffer_fill'])} full")
+        name = plain(stage["name"]) + plain("".join(f", {fact}" for fact in facts), "dim")
+        if is_blamed := stage["key"] == blamed:
+            name += " <- bottleneck"
+        timed = stage["own_secs"] or stage["p50_secs"] is not None
+        table.add_row(
+            name,
+            str(stage["parallelism"]),
+            secs(stage["own_secs"] if timed else None),
+            *(secs(stage[key]) for key in ("cpu_secs", "p50_secs", "p99_secs")),
+            units.percent(stage["share"]) if timed and found["throughput"] else "",
+            style="bold" if is_blamed else "",
+        )
+    if found["throughput"]:
+        rest = {"(consumer's step)": found["consumer_secs"]}
+        if found["input_bound"]:
+            rest["(remainder)"] = max(0.0, found["remainder_secs"])
+        for what, time in rest.items():
+            share = units.percent(time * found["throughput"])
+            table.add_row(what, "", secs(time), "", "", "", share, style="dim")
+    return table
+
+
+def _hosts(found: dict[str, Any]) -> Table:
+    table = _table("Host", "Waits", "Wait", "Step", "Rate")
+    hosts = sorted(found["hosts"], key=lambda host: -host["wait_secs"])
+    for host in hosts[:_MOST_HOSTS]:
+        table.add_row(
+            plain(host["host"] + " <- straggler" * host["straggler"]),
+            units.percent(host["wait_fraction"]),
+            units.duration(host["wait_secs"]),
+            units.duration(host["consumer_secs"]),
+            units.rate(host["throughput"], found["unit"]),
+            style="bold" if host["straggler"] else "",
+        )
+    if len(hosts) > _MOST_HOSTS:
+        table.add_row(f"and {len(hosts) - _MOST_HOSTS} that wait less", style="dim")
+    return table

@@ -1,0 +1,181 @@
+"""Faults planted in a Dataset or a plain iterable, and what the report says."""
+
+import json
+import threading
+import time
+
+import pytest
+
+import statsagg as sa
+from support.tensorboard import wait_until
+from support.work import Compute, Hash, Sleep
+
+
+def decode(element):
+    time.sleep(0.008)
+    return element
+
+
+def test_one_slow_map_of_five(diagnosed):
+    dataset = sa.Dataset.range(30).map(abs).map(float).map(decode).map(int).map(str)
+    report = diagnosed(dataset.batch(2).prefetch(2))
+    assert report.input_bound and report.wait_fraction > 0.5
+    assert report.bottleneck.name == "Map(decode)"
+    assert report.bottleneck.type is sa.BottleneckType.SLOW_TRANSFORMATION_WITH_PARALLEL_VERSION
+    assert report.bottleneck.location == f"{__file__}:{decode.__code__.co_firstlineno}"
+    assert report.bottleneck.own_secs >= 0.015
+    assert [stage.inputs for stage in report.stages[1:]] == [[s.key] for s in report.stages[:-1]]
+    assert "Map(decode)" in report.verdict
+
+
+def test_a_slow_source(diagnosed):
+    report = diagnosed(sa.Dataset.from_generator(lambda: map(decode, range(15))).map(abs))
+    assert report.bottleneck.type is sa.BottleneckType.SLOW_SOURCE
+    assert "interleave" in report.advice[0]
+
+
+def test_a_slow_stage_behind_a_prefetch_with_a_slower_consumer(diagnosed):
+    report = diagnosed(sa.Dataset.range(15).map(decode).prefetch(2), step_secs=0.05)
+    assert (report.input_bound, report.bottleneck) == (False, None)
+    assert 1.5 < report.to_dict()["headroom"] < 10
+    assert "decode" not in str(report)
+
+
+def test_the_sequential_map_limits_and_not_the_slower_parallel_one(diagnosed):
+    dataset = sa.Dataset.range(60).map(Sleep(0.016), 8, name="wide").map(Sleep(0.007), name="thin")
+    assert diagnosed(dataset.prefetch(2)).bottleneck.name == "thin"
+
+
+def test_cost_is_for_each_output_and_not_for_each_call(diagnosed):
+    dataset = sa.Dataset.range(160).map(Sleep(0.002), name="often").batch(16)
+    assert diagnosed(dataset.map(Sleep(0.01), name="long")).bottleneck.name == "often"
+
+
+def test_a_slow_branch_and_a_slow_inner_dataset(diagnosed):
+    def inner(_):
+        return sa.Dataset.range(10).map(decode)
+
+    nested = sa.Dataset.range(4).interleave(inner, 2, num_parallel_calls=2)
+    report = diagnosed(sa.Dataset.zip(sa.Dataset.range(99), nested))
+    assert (report.bottleneck.name, report.bottleneck.parallelism) == ("Map(decode)", 2)
+    assert len(report.stages[-1].inputs) == 2
+    assert report.predict(parallelism={"inner": 1}) < 0.7 * report.throughput
+
+
+def test_filling_a_shuffle_buffer_is_start_up(diagnosed):
+    report = diagnosed(sa.Dataset.range(60).map(decode).shuffle(60), step_secs=0.01)
+    assert not report.input_bound
+    assert report.to_dict()["startup_secs"] > 0.45
+    assert "start-up" in report.verdict and "shuffle" in report.advice[0]
+
+
+def test_threads_help_a_stage_that_sleeps(diagnosed):
+    report = diagnosed(sa.Dataset.range(30).map(decode))
+    assert report.predict(parallelism={"decode": 4}) > 2.5 * report.throughput
+    assert "Set num_parallel_calls=" in report.advice[0] and "predicted" in report.advice[0]
+
+
+@pytest.mark.parametrize("threads", [None, 4])
+def test_threads_do_not_help_python_code(diagnosed, threads):
+    report = diagnosed(sa.Dataset.range(60).map(Compute(0.01), threads, name="pure"))
+    assert report.predict(parallelism={"pure": 8}) < 1.4 * report.throughput
+    assert "More threads will not help" in report.advice[0] and "GIL" in report.advice[0]
+
+
+def test_code_that_releases_the_gil_is_not_blamed_for_it(diagnosed):
+    report = diagnosed(sa.Dataset.range(60).map(Hash(0.01)))
+    assert "GIL" not in str(report)
+
+
+def test_a_pipeline_on_the_consumer_s_thread_should_prefetch(diagnosed):
+    report = diagnosed(sa.Dataset.range(20).filter(lambda x: not time.sleep(0.01)), 0.01)
+    assert any("End it with prefetch()" in advice for advice in report.advice)
+
+
+def test_a_filter_that_drops_everything_is_found_before_any_batch():
+    watched = sa.watch(sa.Dataset.range(10**12).filter(lambda x: x < 0, name="picky").batch(2))
+    with iter(watched) as batches:
+        consumer = threading.Thread(target=next, args=(batches, None))
+        consumer.start()
+        wait_until(lambda: sa.diagnose(watched.aggregator).input_bound)
+        report = sa.diagnose(watched.aggregator)
+    consumer.join()
+    assert "picky drops everything" in report.verdict
+    assert report.bottleneck.drop_rate == 1
+
+
+def test_a_call_that_does_not_return_is_a_stall():
+    release = threading.Event()
+    watched = sa.watch(sa.Dataset.range(10).map(lambda x: x < 9 or release.wait()))
+    consumer = threading.Thread(target=list, args=(watched,))
+    consumer.start()
+    try:
+        wait_until(lambda: sa.diagnose(watched.aggregator).verdict.startswith("Stalled"))
+        assert sa.diagnose(watched.aggregator).input_bound
+    finally:
+        release.set()
+        consumer.join()
+
+
+def test_the_times_add_up(diagnosed):
+    found = diagnosed(sa.Dataset.range(20).map(decode).map(Sleep(0.002)), 0.004).to_dict()
+    parts = sum(stage["own_secs"] for stage in found["stages"]) + found["consumer_secs"]
+    assert parts + found["remainder_secs"] == pytest.approx(1 / found["throughput"])
+    assert abs(found["remainder_secs"]) < 0.25 * parts
+    assert json.loads(json.dumps(found, allow_nan=False)) == found
+
+
+def test_too_little_data(diagnosed):
+    for report in (sa.diagnose(sa.PullAggregator()), diagnosed(sa.Dataset.range(2).map(decode))):
+        assert report.verdict.startswith("Too little data")
+        assert (report.input_bound, report.to_dict()["enough_data"]) == (False, False)
+    with pytest.raises(ValueError, match="nothing to predict from"):
+        sa.diagnose(sa.PullAggregator()).predict(speedup={"decode": 2})
+
+
+def test_untimed_work_asks_for_stage(diagnosed):
+    report = diagnosed(map(decode, range(10)))
+    assert report.input_bound and "not timed" in report.verdict
+    assert "sa.stage" in report.advice[0]
+
+
+def test_a_timed_function_in_a_plain_iterable():
+    aggregator = sa.PullAggregator()
+    timed = sa.stage(decode, aggregator=aggregator)
+    timed(0)
+    assert "waits are not" in sa.diagnose(aggregator).verdict
+    list(sa.watch(map(timed, range(20)), aggregator=aggregator))
+    report = sa.diagnose(aggregator)
+    assert (report.bottleneck.name, len(report.pipelines)) == ("decode", 1)
+
+
+def test_the_pipeline_that_ran_longest_is_the_default():
+    aggregator = sa.PullAggregator()
+    for name, count in (("validation", 5), ("train", 30)):
+        list(sa.watch(sa.Dataset.range(count).map(decode), aggregator=aggregator, name=name))
+    assert sa.diagnose(aggregator).pipelines == ["train", "validation"]
+    assert sa.diagnose(aggregator.snapshot(), pipeline="validation").to_dict()["elements"] == 4
+    with pytest.raises(ValueError, match="no pipeline 'test'; there are: 'train', 'validation'"):
+        sa.diagnose(aggregator, pipeline="test")
+
+
+def test_the_threshold_can_be_set():
+    watched = sa.watch(sa.Dataset.range(10).map(decode))
+    for _ in watched:
+        time.sleep(0.02)
+    assert sa.diagnose(watched.aggregator).input_bound
+    assert not sa.diagnose(watched.aggregator, wait_threshold=0.9).input_bound
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"speedup": {"nope": 2}}, r"no stage 'nope'; choose from: 'Range', 'Map\(decode\)'"),
+        ({"speedup": {"decode": 0}}, "above 0"),
+        ({"parallelism": {"decode": 0}}, "at least 1"),
+        ({"num_workers": 2}, "for a DataLoader"),
+    ],
+)
+def test_bad_changes(diagnosed, change, message):
+    with pytest.raises(ValueError, match=message):
+        diagnosed(sa.Dataset.range(5).map(decode)).predict(**change)

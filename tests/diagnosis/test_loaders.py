@@ -1,0 +1,118 @@
+"""Faults planted in a PyTorch DataLoader, and what the report says."""
+
+import os
+import time
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import DataLoader, default_collate, get_worker_info
+
+import statsagg as sa
+from support.work import Compute, Sleep
+
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
+
+
+class Compose:
+    def __init__(self, transforms):
+        self.transforms = transforms
+
+    def __call__(self, item):
+        for transform in self.transforms:
+            item = transform(item)
+        return item
+
+
+class Items:
+    def __init__(self, count, *transforms, read_secs=0.0):
+        self.count, self.read_secs, self.transform = count, read_secs, Compose(list(transforms))
+
+    def __len__(self):
+        return self.count
+
+    def __getitem__(self, index):
+        time.sleep(self.read_secs)
+        return self.transform(index)
+
+
+def same(item):
+    return item
+
+
+def slow_collate(items):
+    time.sleep(0.03)
+    return default_collate(items)
+
+
+def slow_in_worker_one(item):
+    time.sleep(0.04 if get_worker_info().id == 1 else 0.004)
+    return item
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize(
+    ("dataset", "collate_fn", "planted"),
+    [
+        (Items(40, same, abs, Sleep(0.015), float, int), None, "Sleep"),
+        (Items(40, same), slow_collate, "slow_collate"),
+        (Items(40, same, read_secs=0.015), None, "Items.__getitem__"),
+    ],
+)
+def test_it_names_the_slow_stage(diagnosed, workers, dataset, collate_fn, planted):
+    report = diagnosed(DataLoader(dataset, 2, num_workers=workers, collate_fn=collate_fn))
+    assert report.bottleneck.name == planted
+    assert report.bottleneck.location is not None
+
+
+def test_a_slower_consumer(diagnosed):
+    report = diagnosed(DataLoader(Items(14, Sleep(0.01)), num_workers=2), step_secs=0.15)
+    assert (report.input_bound, report.bottleneck) == (False, None)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_workers_help_a_stage_that_sleeps(diagnosed, workers):
+    report = diagnosed(DataLoader(Items(15, Sleep(0.04)), num_workers=workers))
+    assert report.predict(num_workers=4) > 2.5 * report.throughput
+    assert report.predict(speedup={"Sleep": 2}) == pytest.approx(2 * report.throughput, rel=0.3)
+    assert "Set num_workers=" in str(report)
+
+
+def test_workers_do_not_help_once_every_core_computes(diagnosed):
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(allowed)[:2])
+    try:
+        report = diagnosed(DataLoader(Items(50, Compute(0.03)), num_workers=3))
+    finally:
+        os.sched_setaffinity(0, allowed)
+    assert report.predict(num_workers=8) < 1.2 * report.throughput
+    assert "More workers will not help" in str(report)
+
+
+def test_one_slow_worker(diagnosed):
+    report = diagnosed(DataLoader(Items(45, slow_in_worker_one), num_workers=3))
+    assert "worker 1" in report.verdict
+    assert [worker["straggler"] for worker in report.to_dict()["workers"]] == [False, True, False]
+
+
+@pytest.mark.parametrize("as_array", [False, True])
+def test_huge_batches(diagnosed, as_array):
+    image = np.ones((3, 1024, 1024), np.float32)
+    dataset = [image if as_array else torch.from_numpy(image)] * 24
+    report = diagnosed(DataLoader(dataset, 2, num_workers=1, collate_fn=same if as_array else None))
+    assert report.bottleneck.role == "handover"
+    assert "hand-over" in report.verdict
+
+
+def test_spawned_workers_and_short_epochs(diagnosed):
+    loader = DataLoader(range(8), num_workers=1, multiprocessing_context="spawn")
+    report = diagnosed(loader, step_secs=0.02, epochs=2)
+    assert "start-up" in report.verdict
+    assert "persistent_workers=True" in str(report)
+
+
+def test_a_loader_s_stages_have_no_threads_of_their_own():
+    loader = sa.watch(DataLoader(Items(8, Sleep(0.001))))
+    list(loader)
+    with pytest.raises(ValueError, match="give num_workers"):
+        sa.diagnose(loader.aggregator).predict(parallelism={"Sleep": 2})

@@ -1,0 +1,166 @@
+"""Reports from disk."""
+
+import contextlib
+import json
+import time
+import warnings
+import zlib
+from pathlib import Path
+
+import pytest
+from tensorboard.compat.proto.summary_pb2 import Summary
+
+import statsagg as sa
+from statsagg._proto.record_pb2 import Record
+from statsagg_writers import event_files
+from support.events import values
+from support.mutations import mutations
+from support.work import Sleep
+
+NEVER = 1e6
+
+
+def epoch(aggregator, name="train", count=8, **secs):
+    dataset = sa.Dataset.range(count)
+    for stage, each in secs.items():
+        dataset = dataset.map(Sleep(each), name=stage)
+    list(sa.watch(dataset.prefetch(1), aggregator=aggregator, name=name))
+
+
+def one_run(logdir, **options):
+    with sa.PushAggregator(logdir, NEVER) as aggregator:
+        epoch(aggregator, **options)
+    return aggregator
+
+
+def rounded(report):
+    return json.loads(json.dumps(report.to_dict()), parse_float=lambda text: f"{float(text):.6g}")
+
+
+def test_a_logdir_gives_the_live_report_in_mid_run_and_for_each_pipeline(tmp_path):
+    with sa.PushAggregator(tmp_path, NEVER) as aggregator:
+        for name in ("train", "validation", "train"):
+            epoch(aggregator, name, read=0.003)
+            aggregator.flush()
+            live, stored = (sa.diagnose(each, pipeline=name) for each in (aggregator, tmp_path))
+            assert rounded(stored) == rounded(live)
+
+
+def test_after_a_restart_the_latest_run_counts_and_the_earlier_can_be_asked_for(tmp_path):
+    first = one_run(tmp_path, old=0.003)
+    between = time.time()
+    second = one_run(tmp_path, new=0.003)
+    assert rounded(sa.diagnose(tmp_path)) == rounded(sa.diagnose(second))
+    assert rounded(sa.diagnose(tmp_path, end_time=between)) == rounded(sa.diagnose(first))
+
+
+def test_a_stretch_of_time_gets_its_own_diagnosis(tmp_path):
+    with sa.PushAggregator(tmp_path, NEVER) as aggregator:
+        epoch(aggregator, count=40, read=0.01, crop=0)
+        aggregator.flush()
+        slowdown = time.time()
+        epoch(aggregator, read=0, crop=0.01)
+    assert sa.diagnose(tmp_path).bottleneck.name == "read"
+    assert sa.diagnose(tmp_path, end_time=slowdown).to_dict()["elements"] == 39
+    late = sa.diagnose(tmp_path, start_time=slowdown)
+    assert (late.bottleneck.name, late.to_dict()["elements"]) == ("crop", 7)
+    assert sa.diagnose(tmp_path, start_time=time.time() + 9).verdict.startswith("Too little data")
+
+
+def test_one_slow_rank_of_64(tmp_path, monkeypatch):
+    merged = sa.Snapshot()
+    for rank in range(64):
+        monkeypatch.setenv("RANK", str(rank))
+        merged = merged.merge(one_run(tmp_path, read=0.04 if rank == 37 else 0.004).snapshot())
+    report = sa.diagnose(tmp_path)
+    assert (report.bottleneck.host, report.bottleneck.name) == ("rank 37", "read")
+    assert "straggler is rank 37" in report.advice[0]
+    assert [host["host"] for host in report.to_dict()["hosts"]] == [f"rank {n}" for n in range(64)]
+    assert rounded(report) == rounded(sa.diagnose(merged))
+
+
+def test_ranks_that_did_not_come_back_are_left_out(tmp_path, monkeypatch):
+    for rank in (0, 1, 2, 0, 1):
+        monkeypatch.setenv("RANK", str(rank))
+        one_run(tmp_path)
+    hosts = sa.diagnose(tmp_path).to_dict()["hosts"]
+    assert [host["host"] for host in hosts] == ["rank 0", "rank 1"]
+
+
+def test_separate_runs_under_one_logdir_stay_apart(tmp_path):
+    one_run(tmp_path / "a", first=0.002)
+    one_run(tmp_path / "b", second=0.002)
+    assert sorted(sa.diagnose(tmp_path).pipelines) == ["train in a", "train in b"]
+    assert sa.diagnose(tmp_path, pipeline="train in b").bottleneck.name == "second"
+
+
+@pytest.fixture
+def two_periods(tmp_path):
+    with sa.PushAggregator(tmp_path, NEVER) as aggregator:
+        epoch(aggregator)
+        aggregator.flush()
+        [file] = event_files(tmp_path)
+        first_period = file.stat().st_size
+        epoch(aggregator)
+    return file, first_period
+
+
+@pytest.mark.parametrize(("damage", "cause"), [(b"", "truncated"), (b"x" * 9000, "corrupt")])
+def test_a_damaged_file_gives_what_is_readable(two_periods, damage, cause):
+    file, first_period = two_periods
+    file.write_bytes(file.read_bytes()[: first_period + 200] + damage)
+    with pytest.warns(RuntimeWarning, match=f"{file.name}.*{cause}"):
+        assert sa.diagnose(file.parent).to_dict()["elements"] == 7
+
+
+def stored_value(file):
+    return next(value for _, value in values(file) if value.tag == "statsagg/record")
+
+
+def write_record(logdir, value, record):
+    value.tensor.string_val[0] = record.SerializeToString()
+    with sa.SummaryWriter(logdir) as writer:
+        writer.add_summary(Summary(value=[value]), 0)
+
+
+def test_a_later_format_asks_for_an_upgrade(two_periods, tmp_path):
+    write_record(tmp_path / "later", stored_value(two_periods[0]), Record(version=2))
+    with pytest.raises(ValueError, match=r"format version 2.*upgrade"):
+        sa.diagnose(tmp_path / "later")
+
+
+def test_mutated_records_give_a_report_or_a_clear_error(two_periods, tmp_path):
+    value = stored_value(two_periods[0])
+    record = Record.FromString(value.tensor.string_val[0])
+    reports = 0
+    bodies = [*mutations(zlib.decompress(record.series), 400), bytes(100 << 20)]
+    for index, body in enumerate(bodies):
+        record.series = zlib.compress(body, 1)
+        write_record(tmp_path / str(index), value, record)
+        with contextlib.suppress(ValueError), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            reports += bool(sa.diagnose(tmp_path / str(index)).to_dict())
+    assert 0 < reports < len(bodies)
+
+
+def test_format_version_1_still_opens():
+    report = sa.diagnose(Path(__file__).parent.parent / "data" / "logdir-v1")
+    assert report.pipelines == ["train", "text"]
+    assert (report.bottleneck.name, report.to_dict()["elements"]) == ("Sleep", 36)
+    assert report.predict(num_workers=4) > 1.5 * report.throughput
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "error", "message"),
+    [
+        (42, {}, TypeError, "source must be"),
+        ([], {}, ValueError, "no paths"),
+        (sa.watch([1]), {}, TypeError, r"pass its \.aggregator"),
+        (sa.Snapshot(), {"start_time": 1}, ValueError, "only to a logdir"),
+        (".", {"start_time": 2, "end_time": 1}, ValueError, "must come before"),
+        (sa.Snapshot(), {"wait_threshold": 5}, ValueError, "from 0 to 1"),
+    ],
+)
+def test_bad_arguments(source, options, error, message):
+    with pytest.raises(error, match=message):
+        sa.diagnose(source, **options)
