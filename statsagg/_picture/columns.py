@@ -37,13 +37,14 @@ def what_if(report: dict[str, Any]) -> list[Column]:
 
 
 def hosts(report: dict[str, Any]) -> list[Column]:
-    most = max(0.1, *(host["wait_fraction"] for host in report["hosts"]))
+    """By the wait for one element, which is what makes a straggler. Short waits stay short."""
+    most = max(max(host["wait_secs"], 0.1 * host["consumer_secs"]) for host in report["hosts"])
     columns = [
         Column(
             host["host"],
-            share := units.percent(host["wait_fraction"]),
-            host["wait_fraction"] / most,
-            f"{host['host']} waits {share} of the time",
+            units.duration(host["wait_secs"]),
+            host["wait_secs"] / (most or 1.0),
+            f"{host['host']} waits {units.percent(host['wait_fraction'])} of the time",
             "straggler" * host["straggler"],
         )
         for host in report["hosts"]

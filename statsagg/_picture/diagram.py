@@ -9,15 +9,12 @@ from statsagg._core import tags
 from statsagg._diagnosis import units
 from statsagg._diagnosis.model import CONSUMER
 
-_CONSUMERS_THREAD = "Consumer's thread"
-
 
 class Card(NamedTuple):
     kind: str
     """One of stage, untimed, stall and consumer."""
     name: str
     group: str
-    threads: str
     share: float | None
     secs: float | None
     bottleneck: bool = False
@@ -53,13 +50,20 @@ def diagram_of(report: dict[str, Any], stalled: bool) -> Chain:
     return chain
 
 
-def threads_of(stage: dict[str, Any]) -> str:
-    named = {
-        CONSUMER: _CONSUMERS_THREAD,
+def threads_of(stages: list[dict[str, Any]]) -> dict[str, str]:
+    """What runs each group's stages. Lone threads are numbered, since one can run many branches."""
+    lanes = {stage["group"]: stage["parallelism"] for stage in stages}
+    known = {
+        CONSUMER: "Consumer's thread",
         tags.PINNING: "Pin-memory thread",
-        tags.WORKERS: units.counted(stage["parallelism"], "worker"),
+        tags.WORKERS: units.counted(lanes.get(tags.WORKERS, 0), "worker"),
     }
-    return named.get(stage["group"], units.counted(stage["parallelism"], "thread"))
+    lone = [group for group, count in lanes.items() if count == 1 and group not in known]
+    numbered = {
+        group: f"Thread {number}" if len(lone) > 1 else "Background thread"
+        for number, group in enumerate(lone, 1)
+    }
+    return {group: f"{count} threads" for group, count in lanes.items()} | numbered | known
 
 
 def _merged(chains: list[Chain]) -> Chain:
@@ -69,9 +73,8 @@ def _merged(chains: list[Chain]) -> Chain:
 def _stage_card(stage: dict[str, Any], measured: bool, bottleneck: bool) -> Card:
     timed = measured and stage["own_secs"]
     share, secs = (stage["share"], stage["own_secs"]) if timed else (None, None)
-    threads = threads_of(stage)
-    return Card("stage", stage["name"], stage["group"], threads, share, secs, bottleneck, stage)
+    return Card("stage", stage["name"], stage["group"], share, secs, bottleneck, stage)
 
 
 def _own_card(kind: str, name: str, share: float | None = None, secs: float | None = None) -> Card:
-    return Card(kind, name, CONSUMER, _CONSUMERS_THREAD, share, secs)
+    return Card(kind, name, CONSUMER, share, secs)

@@ -2,7 +2,9 @@
 
 from typing import Any, NamedTuple
 
+from statsagg._core.series import Progress
 from statsagg._diagnosis.finding import Cause
+from statsagg._diagnosis.model import PipelineModel
 from statsagg._diagnosis.report import Report
 from statsagg._picture import columns
 from statsagg._picture.columns import Column
@@ -15,6 +17,7 @@ _TONES = {Cause.NONE: "good", Cause.TOO_LITTLE_DATA: "unknown"}
 class Picture(NamedTuple):
     report: dict[str, Any]
     tone: str
+    stalled: bool
     diagram: Chain
     threads: dict[str, str]
     """What runs each group's stages, in words."""
@@ -31,9 +34,10 @@ def picture_of(report: Report, stretch: Stretch | None = None) -> Picture:
     return Picture(
         report=plain,
         tone=tone_of(report),
+        stalled=found.cause is Cause.STALL,
         diagram=diagram_of(plain, stalled=found.cause is Cause.STALL),
-        threads={stage["group"]: threads_of(stage) for stage in plain["stages"]},
-        timeline=timeline_of(found.model.timeline, others, plain["unit"], stretch),
+        threads=threads_of(plain["stages"]),
+        timeline=timeline_of(_with_stall(found.model), others, plain["unit"], stretch),
         what_if=columns.what_if(plain),
         hosts=columns.hosts(plain),
         workers=columns.workers(plain),
@@ -42,3 +46,12 @@ def picture_of(report: Report, stretch: Stretch | None = None) -> Picture:
 
 def tone_of(report: Report) -> str:
     return _TONES.get(report._finding.cause, "bad")
+
+
+def _with_stall(model: PipelineModel) -> tuple[Progress, ...]:
+    """A logdir's timeline goes on through a stall. An aggregator's ends at the last element."""
+    points, stalled = model.timeline, model.stalled_secs
+    if not points or stalled < 1 or points[-1].wait_secs > model.wait_secs + stalled / 2:
+        return points
+    last = points[-1]
+    return *points, last._replace(time=last.time + stalled, wait_secs=last.wait_secs + stalled)

@@ -1,0 +1,34 @@
+"""A report, a snapshot or an aggregator as a notebook cell's output."""
+
+import itertools
+
+from statsagg._core.pull import PullAggregator
+from statsagg._core.snapshot import Snapshot
+from statsagg._diagnosis.from_snapshot import models_from_values
+from statsagg._diagnosis.report import Report, reports_on
+from statsagg._picture.histograms import histogram_rows, readable
+from statsagg._picture.picture import picture_of, tone_of
+from statsagg._picture.rendering import render
+
+_MOST_ROWS = 200
+_MOST_VERDICTS = 10
+
+
+def draw(shown: object) -> str:
+    if isinstance(shown, Report):
+        return render("notebook_report.html", picture=picture_of(shown))
+    snapshot = shown.snapshot() if isinstance(shown, PullAggregator) else shown
+    assert isinstance(snapshot, Snapshot)
+    models = models_from_values(snapshot._values)
+    reports = itertools.islice(reports_on(models), _MOST_VERDICTS if models else 0)
+    counters = snapshot.counters.items()
+    return render(
+        "notebook_snapshot.html",
+        kind=type(shown).__name__,
+        verdicts=[(report.pipeline, report.verdict, tone_of(report)) for report in reports],
+        snapshot=snapshot,
+        histograms=list(itertools.islice(histogram_rows(snapshot), _MOST_ROWS)),
+        counters=[(name, *pair) for name, labels in counters for pair in sorted(labels.items())],
+        scalars=[(tag, readable(value)) for tag, value in snapshot.scalars.items()],
+        most_rows=_MOST_ROWS,
+    )

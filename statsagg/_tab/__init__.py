@@ -1,0 +1,1 @@
+"""What the Input pipeline tab shows. TensorBoard reaches it through `statsagg_tensorboard`."""
