@@ -1,0 +1,166 @@
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import statsagg as sa
+from statsagg._cli import demo
+from statsagg._cli.main import main
+from statsagg_writers import event_files
+from support.events import scalars
+from support.tensorboard import TensorBoard, wait_until
+from support.work import Sleep
+
+STATSAGG = [sys.executable, "-m", "statsagg"]
+PROFILES = Path(__file__).parent.parent / "data" / "xplane" / "multi_host"
+NAMES = ["[red]x", "__init__", "a|b", "<script>alert(1)</script>", ":smile:", "[/]"]
+
+
+@pytest.fixture(scope="module")
+def logdir(tmp_path_factory):
+    path = tmp_path_factory.mktemp("logdir")
+    dataset = sa.Dataset.range(8).map(Sleep(0.005), name="slow\x1b[2J")
+    for name in NAMES:
+        dataset = dataset.map(abs, name=name)
+    with sa.PushAggregator(path) as aggregator:
+        list(sa.watch(dataset, aggregator=aggregator, name="[bold]train"))
+    return path
+
+
+@pytest.fixture
+def command(capsys):
+    def run(*arguments):
+        return main(list(map(str, arguments))), *capsys.readouterr()
+
+    return run
+
+
+def test_the_verdict_comes_first_and_names_stay_text(command, logdir):
+    status, out, err = command("report", logdir)
+    assert (status, err) == (0, "")
+    assert out.startswith("Input-bound") and "slow\\x1b[2J" in out.splitlines()[0]
+    assert all(name in out for name in [*NAMES, "[bold]train"])
+    assert "\x1b" not in out
+
+
+def test_json_is_to_dict_and_html_is_written_too(command, logdir, tmp_path):
+    _, out, _ = command("report", logdir, "--json", "--html", tmp_path / "report.html")
+    assert json.loads(out) == sa.diagnose(logdir).to_dict()
+    assert "&lt;script&gt;alert(1)" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_profiles_by_file_or_by_folder(command):
+    by_folder = command("report", PROFILES)
+    assert by_folder == command("report", *sorted(PROFILES.glob("*.xplane.pb")))
+    assert "<- straggler" in by_folder[1]
+
+
+def test_a_terminal_without_unicode(logdir):
+    env = {**os.environ, "PYTHONIOENCODING": "ascii"}
+    done = subprocess.run([*STATSAGG, "report", logdir], env=env, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("missing", "No such event file or directory"),
+        ("missing.xplane.pb", "No such file"),
+        ("empty", "holds no event files"),
+        ("notes.txt", "not a TensorBoard event file"),
+        ("notes.xplane.pb", "not a TensorFlow profile"),
+        ("other", "has no statsagg statistics"),
+    ],
+)
+def test_a_bad_path_gives_one_line(command, tmp_path, name, message):
+    (tmp_path / "empty").mkdir()
+    for text_file in ("notes.txt", "notes.xplane.pb"):
+        (tmp_path / text_file).write_text("Some notes about the run.")
+    sa.SummaryWriter(tmp_path / "other").add_scalar("loss", 1)
+    status, out, err = command("report", tmp_path / name)
+    assert (status, out, err.count("\n")) == (1, "", 1)
+    assert message in err and name in err
+
+
+def test_a_torn_file_gives_the_report_and_one_warning(command, logdir, tmp_path):
+    [file] = event_files(logdir)
+    (tmp_path / file.name).write_bytes(file.read_bytes()[:-5])
+    status, out, err = command("report", tmp_path)
+    assert (status, err.count("\n")) == (0, 1)
+    assert out.startswith("Input-bound") and err.startswith("statsagg: warning")
+
+
+def test_run_passes_everything_on_and_ends_with_the_report(tmp_path):
+    (tmp_path / "train.py").write_text("""
+import sys, time, torch
+class Slow:
+    def __len__(self): return 8
+    def __getitem__(self, index): return time.sleep(0.01) or index
+list(torch.utils.data.DataLoader(Slow()))
+print(sys.argv[1:])
+sys.exit(3)
+""")
+    arguments = ["--", "--logdir", "mine", "-h"]
+    done = subprocess.run(
+        [*STATSAGG, "run", "train.py", *arguments], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stdout) == (3, f"{arguments}\n")
+    assert "the bottleneck is Slow.__getitem__" in done.stderr
+    assert sa.diagnose(tmp_path / "runs" / "train").input_bound
+
+
+def test_run_says_when_there_was_no_loader_or_no_script(tmp_path, logdir):
+    def run(script):
+        command = [*STATSAGG, "run", "--logdir", logdir, tmp_path / script]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    (tmp_path / "idle.py").write_text("pass")
+    idle, missing = run("idle.py"), run("missing.py")
+    assert idle.returncode == 0 and "nothing to report" in idle.stderr
+    assert (missing.returncode, missing.stderr.count("\n")) == (2, 1)
+
+
+def test_the_demo_learns_from_a_folder_with_other_files_in_it(command, tmp_path, monkeypatch):
+    monkeypatch.setattr(demo, "_MOST_BATCHES", 30)
+    (data := tmp_path / "data [1]").mkdir()
+    (data / "a.txt").write_text("the cat sat on the mat\n\n" * 50)
+    (data / "b.png").write_bytes(b"\x89PNG\xff\xfe")
+    status, out, _ = command("demo", data, "--no-serve", "--logdir", tmp_path / "run")
+    assert status == 0
+    assert "demo::record_latency::Map(tokenize)" in out and "input-bound" in out.lower()
+    assert scalars(tmp_path / "run", "loss")[-1][1] < 2
+
+
+@pytest.mark.parametrize("content", [None, b"\xff\xfe", b"word\n"])
+def test_the_demo_needs_text(command, tmp_path, content):
+    (data := tmp_path / "data").mkdir()
+    if content is not None:
+        (data / "file").write_bytes(content)
+    status, _, err = command("demo", data, "--no-serve", "--logdir", tmp_path / "run")
+    assert (status, err.count("\n")) == (1, 1)
+    assert "holds no" in err
+
+
+def test_the_demo_serves_tensorboard_on_loopback_until_ctrl_c(tmp_path):
+    with subprocess.Popen(
+        [*STATSAGG, "demo"],
+        cwd=tmp_path,
+        stdout=subprocess.PIPE,
+        text=True,
+        # A shell starts background jobs with Ctrl-C ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        try:
+            line = next(line for line in process.stdout if "TensorBoard is at" in line)
+            board = TensorBoard(re.search(r"http://127\.0\.0\.1:\d+", line)[0])
+            losses = wait_until(lambda: board.scalars(".", "loss"))
+            assert losses[-1][1] < 5
+            process.send_signal(signal.SIGINT)
+            assert process.wait(30) == 0
+        finally:
+            process.kill()
