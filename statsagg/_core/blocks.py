@@ -16,7 +16,7 @@ from statsagg._core.histogram import EMPTY, Histogram, combine, histogram_of
 from statsagg._core.series import Kind, Reading, Value
 from statsagg_writers.buckets import LIMITS, Floats
 
-SAMPLES = 2048
+SAMPLES = 4096
 _GENERATION, _SCALE, _FIRST_SAMPLE = range(3)
 _TOTALS = 8
 _AREA = _TOTALS + len(LIMITS)
@@ -84,7 +84,9 @@ def _read_histogram(block: Floats) -> Histogram:
     if generation % 2:
         return folded
     recent = np.frombuffer(raw)
-    return combine(folded, histogram_of(recent[recent == recent] * block[_SCALE]))
+    filled = recent == recent
+    recent = recent if filled.all() else recent[filled]
+    return combine(folded, histogram_of(recent * block[_SCALE]))
 
 
 def _parse_area(area: Floats) -> Histogram:

@@ -10,14 +10,16 @@ def timing_each(source: Elements, recorder: Recorder) -> Elements:
     """Failures are timed like any element; the call that finds the end is not."""
     clock = perf_counter
     try:
-        while True:
-            samples, slots = recorder.open()
-            for slot in slots:
-                start = clock()
-                element = next(source)
+        samples, slots = recorder.open()
+        start = clock()
+        for element in source:
+            for slot in slots:  # Quicker than `next`.
                 samples[slot] = clock() - start
-                yield element
-    except StopIteration:
-        return
+                break
+            else:
+                recorder.add(clock() - start)
+                samples, slots = recorder.open()
+            yield element
+            start = clock()
     finally:
         source.close()

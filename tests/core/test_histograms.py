@@ -57,6 +57,18 @@ def test_encoding_is_tensorflows(case, one_by_one):
     )
 
 
+def test_values_on_and_beside_every_limit_fall_in_the_right_bucket():
+    inner = np.array(LIMITS[1:-1])
+    aggregator = sa.PullAggregator()
+    aggregator.add_to_histogram(
+        "h", [np.nextafter(inner, -np.inf), inner, np.nextafter(inner, np.inf)]
+    )
+    aggregator.add_to_histogram("h", LIMITS[-1])
+    [value] = aggregator.encode_to_summary().value
+    assert list(value.histo.bucket_limit) == LIMITS
+    assert list(value.histo.bucket) == [0, 1, *[3] * (len(LIMITS) - 3), 3]
+
+
 @given(samples, st.floats(0, 1))
 def test_a_quantile_is_within_a_tenth_of_the_true_value(values, q):
     exact = sorted(values)[max(1, math.ceil(q * len(values))) - 1]
@@ -90,7 +102,7 @@ def test_merging_equals_recording_both(first, second):
     assert a == snapshot_of(first)
 
 
-@given(st.lists(st.tuples(st.sampled_from([0, 1, 2, 2047, 2048, 2049]), st.booleans()), max_size=4))
+@given(st.lists(st.tuples(st.sampled_from([0, 1, 2, 4095, 4096, 4097]), st.booleans()), max_size=4))
 def test_how_values_arrive_makes_no_difference(runs):
     """The sizes lie around that of the buffer of raw samples."""
     aggregator, everything = sa.PullAggregator(), []

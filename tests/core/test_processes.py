@@ -80,17 +80,17 @@ def test_a_child_feeds_its_parent_live_and_exactly_even_if_killed(aggregator, me
     children.record(aggregator, 7)
     ours, theirs = context.Pipe()
     target = children.record_then_wait_then_die
-    child = started(target, aggregator, 3000, theirs, context=context)
-    assert ours.recv().histograms["h"].count == 3000  # The child's own view.
-    assert totals(aggregator) == (3007, 3007)
-    assert aggregator.snapshot().scalars["s"] == 3000
+    child = started(target, aggregator, 5000, theirs, context=context)
+    assert ours.recv().histograms["h"].count == 5000  # The child's own view.
+    assert totals(aggregator) == (5007, 5007)
+    assert aggregator.snapshot().scalars["s"] == 5000
 
     children.record(aggregator, 3)
     assert aggregator.snapshot().scalars["s"] == 3
     ours.send("go on")
     child.join()
     assert child.exitcode == -signal.SIGKILL
-    assert totals(aggregator) == totals(aggregator) == (6010, 6010)
+    assert totals(aggregator) == totals(aggregator) == (10_010, 10_010)
 
 
 @pytest.mark.parametrize("method", METHODS)

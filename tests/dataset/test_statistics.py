@@ -93,9 +93,9 @@ def test_latency_is_in_microseconds_and_includes_upstream_but_not_the_consumer(a
 
 
 def test_counts_are_current_at_every_element_also_across_folds(aggregator):
-    dataset = Dataset.range(4200).map(abs).apply(sa.latency_stats("t"))
+    dataset = Dataset.range(8200).map(abs).apply(sa.latency_stats("t"))
     for number in dataset.apply(sa.set_stats_aggregator(aggregator)):
-        if number % 2048 in (0, 1, 2, 2046, 2047):
+        if number % 4096 in (0, 1, 2, 4094, 4095):
             assert set(counts(aggregator.snapshot()).values()) == {number + 1}
 
 
