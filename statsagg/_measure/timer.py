@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from time import perf_counter, thread_time
 from typing import Any, TypeVar
 
 from statsagg._core import tags
 from statsagg._core.descriptions import StageInfo
-from statsagg._core.recorders import DISCARD, Recorder
+from statsagg._core.recorders import DISCARD, Recorder, Samples
 from statsagg._core.series import Kind
 from statsagg._measure.contention import sample_core_queue
 from statsagg._measure.scope import Scope
@@ -24,12 +24,20 @@ _QUICK_INTERVAL = 31
 _NO_KEYWORDS: dict[str, Any] = {}
 
 
+class _Thread:
+    """A plain object, because using a thread-local attribute costs as much as a clock read."""
+
+    def __init__(self) -> None:
+        self.timer: Timer | None = None
+        """The innermost timer whose call this thread is in."""
+
+
 class _Running(threading.local):
-    timer: Timer | None = None
+    def __init__(self) -> None:
+        self.thread = _Thread()
 
 
 running = _Running()
-"""The innermost timer whose call this thread is in."""
 
 
 class Timer:
@@ -42,6 +50,8 @@ class Timer:
         """Timers of the `stage` functions that have been called inside this one."""
         self._starting: bool | None = None
         self._durations = self._cpu = self._nested = DISCARD
+        self._samples: Samples = DISCARD
+        self._slots: Iterator[int] = iter(())
         self._nested_secs = self._sampled_secs = 0.0
         self._countdown = self._interval = 1
 
@@ -52,12 +62,13 @@ class Timer:
         keywords: Mapping[str, Any] = _NO_KEYWORDS,
     ) -> _T:
         """Failed calls count, but not one that finds the end of an iterator, or recurses."""
-        outer = running.timer
+        thread = running.thread
+        outer = thread.timer
         if outer is self:
             return function(*args, **keywords)
         self._countdown -= 1
         cpu_start = self._begin_sample() if self._countdown <= 0 else None
-        running.timer = self
+        thread.timer = self
         counts = True
         start = perf_counter()
         try:
@@ -67,7 +78,7 @@ class Timer:
             raise
         finally:
             elapsed = perf_counter() - start
-            running.timer = outer
+            thread.timer = outer
             if outer is not None and outer.scope is not self.scope:
                 outer = None
             if cpu_start is not None:
@@ -76,9 +87,15 @@ class Timer:
                 self.total_secs += elapsed
                 if outer is not None:
                     outer._nested_secs += elapsed
-                self._record(elapsed)
-            else:
-                self._nested_secs = 0.0
+                for slot in self._slots:
+                    self._samples[slot] = elapsed
+                    break
+                else:
+                    self._samples, self._slots = self._durations.open()
+                    self._durations.add(elapsed)
+                if self._nested_secs:
+                    self._nested.add(self._nested_secs)
+            self._nested_secs = 0.0
 
     def add(self, elapsed: float, cpu_secs: float, starting: bool) -> None:
         """Record a call that was measured elsewhere."""
@@ -86,12 +103,6 @@ class Timer:
             self._enter_phase(starting)
         self._durations.add(elapsed)
         self._cpu.add(cpu_secs)
-
-    def _record(self, elapsed: float) -> None:
-        self._durations.add(elapsed)
-        if self._nested_secs:
-            self._nested.add(self._nested_secs)
-            self._nested_secs = 0.0
 
     def _begin_sample(self) -> float:
         if self._starting is not self.scope.phase.starting:
@@ -102,14 +113,12 @@ class Timer:
         scope, name = self.scope, self.info.name
         scope.describe(self.info)
         self._starting = starting
-        self._durations = self._histogram(name, shown=self._shown)
+        self._slots = iter(())
+        self._durations = scope.recorder(
+            Kind.HISTOGRAM, name, tags.EXECUTION_TIME, shown=self._shown, startup=starting
+        )
         self._cpu = scope.tally(name, tags.CPU_SECS, startup=starting)
         self._nested = scope.tally(name, tags.NESTED_SECS, startup=starting)
-
-    def _histogram(self, stage: str, *, shown: bool) -> Recorder:
-        return self.scope.recorder(
-            Kind.HISTOGRAM, stage, tags.EXECUTION_TIME, shown=shown, startup=bool(self._starting)
-        )
 
     def _end_sample(self, cpu_secs: float, elapsed: float, outer: Timer | None) -> None:
         # A quick stage's sample stands for the calls since the last, but for no more than they

@@ -26,7 +26,7 @@ _LIBRARIES = tuple(
         *(sysconfig.get_path(name) for name in ("stdlib", "scripts")),
         *site.getsitepackages(),
         site.getusersitepackages(),
-        Path(__file__).parents[1],
+        str(Path(__file__).parents[1]),
     )
 )
 
@@ -35,7 +35,7 @@ def watch_every_loader(aggregator: StatsAggregator) -> None:
     """Patch DataLoader, and each subclass that there is or will be."""
     loaders = _Loaders(aggregator)
 
-    def patch_with_subclasses(kind: type) -> None:
+    def patch_with_subclasses(kind: Any) -> None:
         loaders.patch(kind)
         for subclass in kind.__subclasses__():
             patch_with_subclasses(subclass)

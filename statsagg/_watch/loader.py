@@ -22,6 +22,7 @@ from statsagg._watch.pipeline import Pipeline
 from statsagg._watch.rebuilt import LentCollate, users_collate
 from statsagg._watch.survey import Survey
 
+_PARTS = {"dataset", "collate_fn", "num_workers"}
 _UNSEEN_WORKERS = (
     "Its workers are threads, or had started before it was watched, so the stages in them are not "
     "timed. Call statsagg.watch() before the loader is first iterated."
@@ -105,7 +106,7 @@ def engine_of(loader: Any) -> Any:
 
 def is_loader(value: object) -> bool:
     """Some subclasses only wrap other loaders, and never set up as one."""
-    return issubclass(type(value), DataLoader) and "dataset" in vars(engine_of(value))
+    return isinstance(value, DataLoader) and vars(engine_of(value)).keys() >= _PARTS
 
 
 def identify(loader: Any) -> tuple[str, Hashable]:
@@ -146,7 +147,8 @@ def _watching_class(loader: Any, watch: LoaderWatch) -> Any:
             return base.state_dict(self, *args, **keywords)
 
     def get_collate(self: Any) -> Any:
-        collate, loader = vars(self)["collate_fn"], (watch.receiver.address, watch.pipeline.name)
+        collate = vars(self if "collate_fn" in vars(self) else engine_of(self))["collate_fn"]
+        loader = watch.receiver.address, watch.pipeline.name
         return collate if _is_iterating(self) else LentCollate(users_collate(collate), loader)
 
     def set_collate(self: Any, collate: Any) -> None:
@@ -175,7 +177,7 @@ def _watching_class(loader: Any, watch: LoaderWatch) -> Any:
         members["state_dict"] = state_dict
     if hasattr(base, "__del__"):
         members["__del__"] = finalize
-    if "collate_fn" in vars(loader) and not inspect.getattr_static(base, "collate_fn", None):
+    if not inspect.isdatadescriptor(inspect.getattr_static(base, "collate_fn", None)):
         members["collate_fn"] = property(get_collate, set_collate)
     return type(base)(base.__name__, (base,), members)  # type: ignore[misc]
 

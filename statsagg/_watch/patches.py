@@ -13,11 +13,10 @@ import os
 import threading
 from collections import Counter
 from collections.abc import Hashable, Iterable
-from types import FunctionType
 from typing import Any
 
 from statsagg._measure.timer import Timer
-from statsagg._watch.proxy import Proxy
+from statsagg._watch.proxy import Proxy, is_python_method
 
 Holder = list[Any] | dict[Any, Any]
 Timers = dict[tuple[int, str], Timer]
@@ -27,6 +26,8 @@ Timers = dict[tuple[int, str], Timer]
 class _Active(threading.local):
     timers: Timers = {}  # noqa: RUF012 - Replaced, never changed.
 
+
+_PLAIN_SETATTR = vars(type)["__setattr__"]
 
 active = _Active()
 _users: Counter[Hashable] = Counter()  # Two threads can be fetching from the same objects.
@@ -68,8 +69,10 @@ def original(value: Any) -> Any:
 
 
 def can_patch(target: object, method: str) -> bool:
-    """Whether the method is written in Python. Built-in and extension classes are left alone."""
-    return type(inspect.getattr_static(type(target), method, None)) is FunctionType
+    """Whether the method is written in Python, in a class that takes attributes as usual."""
+    kind: Any = type(target)
+    in_python = is_python_method(inspect.getattr_static(kind, method, None))
+    return in_python and inspect.getattr_static(type(kind), "__setattr__") is _PLAIN_SETATTR
 
 
 class _MethodPatch:

@@ -3,8 +3,10 @@
 import copy
 import functools
 from collections.abc import Callable
-from typing import Any
+from types import FunctionType, MethodType
+from typing import Any, cast
 
+CACHED_FUNCTION = type(functools.cache(len))
 # Python looks these up on the class, and callers test for them, so a proxy has only its target's.
 _OPTIONAL_METHODS = ("__len__", "__getitem__", "__contains__", "__enter__", "__exit__")
 
@@ -54,6 +56,28 @@ class Proxy:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         return copy.deepcopy(self.__wrapped__, memo)
+
+
+class FunctionProxy(Proxy):
+    """Becomes a method in a class, if its target would."""
+
+    __slots__ = ()
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        # cloudpickle would take apart what passes for a plain function, and lose the proxy.
+        return type(self) if type(self.__wrapped__) is FunctionType else self.__wrapped__.__class__
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        binds = instance is not None and hasattr(type(self.__wrapped__), "__get__")
+        return MethodType(cast(Any, self), instance) if binds else self
+
+
+def is_python_method(attribute: object) -> bool:
+    """Whether a class's attribute is Python code that takes the instance as its first argument."""
+    while issubclass(type(attribute), FunctionProxy | CACHED_FUNCTION):
+        attribute = cast(Any, attribute).__wrapped__
+    return type(attribute) is FunctionType
 
 
 def itself(value: Any) -> Any:

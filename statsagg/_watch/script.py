@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import importlib.machinery
 import importlib.util
+import multiprocessing
 import os
 import signal
 import sys
@@ -15,6 +16,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from statsagg._core.aggregator import StatsAggregator
 from statsagg._watch.pipeline import aggregator_for
 
 
@@ -27,16 +29,7 @@ def run_script(script: str, args: list[str], logdir: Path) -> int:
     source = Path(path).read_bytes()
     aggregator = aggregator_for(logdir)
 
-    def watch_loaders() -> None:
-        from statsagg._watch.everywhere import watch_every_loader
-
-        watch_every_loader(aggregator)
-
-    # The script imports PyTorch itself, perhaps after setting variables that PyTorch reads.
-    if "torch" in sys.modules:
-        watch_loaders()
-    else:
-        sys.meta_path.insert(0, _AfterImport("torch", watch_loaders))
+    _Watching(aggregator)
     sys.argv = [script, *args]
     if not getattr(sys.flags, "safe_path", False):
         sys.path[0] = os.path.dirname(os.path.realpath(path))
@@ -48,6 +41,29 @@ def run_script(script: str, args: list[str], logdir: Path) -> int:
     except OSError as error:
         warnings.warn(f"statsagg: could not write statistics: {error}", RuntimeWarning, 2)
     return status
+
+
+class _Watching:
+    """Watches the loaders of this process, and of each process that it spawns."""
+
+    def __init__(self, aggregator: StatsAggregator) -> None:
+        self._aggregator = aggregator
+        # The script imports PyTorch itself, perhaps after setting variables that PyTorch reads.
+        if "torch" in sys.modules:
+            self._patch_loaders()
+        else:
+            sys.meta_path.insert(0, _AfterImport("torch", self._patch_loaders))
+        # multiprocessing pickles these settings for each child, and has no public way to add one.
+        process: Any = multiprocessing.current_process()
+        process._config["statsagg"] = self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Watching, (self._aggregator,)
+
+    def _patch_loaders(self) -> None:
+        from statsagg._watch.everywhere import watch_every_loader
+
+        watch_every_loader(self._aggregator)
 
 
 def _run_as_main(path: str, source: bytes) -> int:

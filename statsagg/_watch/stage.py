@@ -10,7 +10,7 @@ import sys
 import threading
 from collections.abc import Callable
 from time import perf_counter
-from types import FunctionType, MethodType
+from types import FunctionType
 from typing import Any, TypeVar, cast, overload
 
 from statsagg._core import arguments
@@ -21,7 +21,7 @@ from statsagg._measure.scope import Phase, Scope
 from statsagg._measure.timer import Timer, running
 from statsagg._watch import reimport
 from statsagg._watch.patches import active
-from statsagg._watch.proxy import Proxy, itself
+from statsagg._watch.proxy import FunctionProxy, Proxy, itself
 from statsagg_writers.arguments import as_text
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -55,7 +55,7 @@ def stage(
             return _staged(
                 function.__wrapped__, aggregator or earlier.aggregator, name or earlier.name
             )
-        title = name or name_of(function)
+        title = name or name_and_location(function)[0]
         marker = reimport.leave_marker(aggregator, title, sys._getframe(depth))
         return _staged(function, aggregator, title, marker)
 
@@ -71,8 +71,13 @@ def is_stage(value: object) -> bool:
     return type(value) is _Stage
 
 
-def stage_name(function: Any) -> str:
-    return function._statsagg_timing.name if is_stage(function) else name_of(function)
+def name_and_location(function: Any) -> tuple[str, str | None]:
+    if is_stage(function):
+        return function._statsagg_timing.name, name_and_location(function.__wrapped__)[1]
+    try:
+        return name_of(function), location_of(function)
+    except Exception:  # Some objects answer a missing attribute with a KeyError.
+        return name_of(type(function)), None
 
 
 class _Default(threading.local):
@@ -109,11 +114,11 @@ class _Timing:
         self.aggregator, self.name, self._marker = aggregator, name, marker
         self.key = (0, "")
         """What a watched loader's table has this stage under."""
-        self._info = StageInfo(name, "function", location_of(function))
+        self._info = StageInfo(name, "function", name_and_location(function)[1])
         self._own = _OwnTimer()
 
     def call(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        outer = running.timer
+        outer = running.thread.timer
         if outer is None:
             own = self.own_timer()
             return own.call(function, args, keywords) if own else function(*args, **keywords)
@@ -151,13 +156,15 @@ class _Timing:
         return outer.inner[self._info]
 
 
-class _Stage(Proxy):
-    __slots__ = ("_statsagg_call", "_statsagg_timing")
+class _Stage(FunctionProxy):
+    __slots__ = ("__dict__", "_statsagg_call", "_statsagg_timing")
 
     def __init__(self, function: Any, timing: _Timing) -> None:
         super().__init__(function)
         self._statsagg_timing = timing
         self._statsagg_call: Callable[..., Any] = timing.call
+        for name in ("__doc__", "__module__"):  # The class's own would hide the function's.
+            vars(self)[name] = getattr(function, name, None)
         timing.key = id(self), "__call__"
         if inspect.isgeneratorfunction(function):
             self._statsagg_call = lambda f, args, named: _TimedGenerator(f(*args, **named), timing)
@@ -166,16 +173,6 @@ class _Stage(Proxy):
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         return self._statsagg_call(self.__wrapped__, args, keywords)
-
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        binds = instance is not None and hasattr(type(self.__wrapped__), "__get__")
-        return MethodType(self, instance) if binds else self
-
-    def __getattribute__(self, name: str) -> Any:
-        # Every class has these two, so `__getattr__` is never asked for them.
-        if name in ("__doc__", "__module__"):
-            return getattr(self.__wrapped__, name, None)
-        return object.__getattribute__(self, name)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         function, timing = copy.deepcopy(self.__wrapped__, memo), self._statsagg_timing

@@ -14,10 +14,9 @@ from typing import Any
 from statsagg._core.aggregator import StatsAggregator
 from statsagg._core.pull import PullAggregator
 from statsagg._dataset.dataset import Dataset
-from statsagg._measure.naming import name_of
 from statsagg._watch import pipeline
 from statsagg._watch.iterable import watch_iterable
-from statsagg._watch.stage import check_aggregator
+from statsagg._watch.stage import check_aggregator, name_and_location
 from statsagg_writers.arguments import as_text
 
 
@@ -59,7 +58,7 @@ def watch(
 
         if is_loader(loader):
             return view_of(loader, LoaderWatch(_pipeline(aggregator, name, *identify(loader))))
-    return watch_iterable(loader, _pipeline(aggregator, name, name_of(loader), None))
+    return watch_iterable(loader, _pipeline(aggregator, name, name_and_location(loader)[0], None))
 
 
 def _pipeline(

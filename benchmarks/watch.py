@@ -1,0 +1,141 @@
+"""What `watch` and `stage` cost: on a real image loader, and for each timed call."""
+
+import random
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image, ImageEnhance, ImageOps
+from torch.utils.data import DataLoader, Dataset
+
+import statsagg as sa
+from benchmarks.harness import Row, best_secs
+
+IMAGES, BATCH_SIZE, PAIRS = 1024, 32, 30
+ITEMS, EMPTY_TRANSFORMS = 4096, 20
+
+
+class Compose:
+    def __init__(self, transforms: list[Callable[[Any], Any]]) -> None:
+        self.transforms = transforms
+
+    def __call__(self, value: Any) -> Any:
+        for transform in self.transforms:
+            value = transform(value)
+        return value
+
+
+class Items(Dataset[Any]):
+    def __init__(self, items: list[Any], transforms: list[Callable[[Any], Any]]) -> None:
+        self.items, self.transform = items, Compose(transforms)
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __getitem__(self, index: int) -> Any:
+        return self.transform(self.items[index])
+
+
+def decode(path: Path) -> Image.Image:
+    return Image.open(path).convert("RGB")
+
+
+def crop(image: Image.Image) -> Image.Image:
+    left, top = random.randrange(200), random.randrange(75)
+    return image.resize((224, 224), Image.Resampling.BILINEAR, (left, top, left + 300, top + 300))
+
+
+def flip(image: Image.Image) -> Image.Image:
+    return ImageOps.mirror(image) if random.random() < 0.5 else image
+
+
+def jitter(image: Image.Image) -> Image.Image:
+    return ImageEnhance.Color(image).enhance(random.uniform(0.6, 1.4))
+
+
+def to_tensor(image: Image.Image) -> torch.Tensor:
+    return torch.from_numpy(np.array(image)).permute(2, 0, 1).float().div_(255)
+
+
+def write_photos(directory: Path) -> list[Path]:
+    """JPEG files of about the size of ImageNet's."""
+    noise, paths = np.random.default_rng(0), [directory / f"{n}.jpg" for n in range(64)]
+    for path in paths:
+        pixels = noise.integers(0, 256, (94, 125, 3), dtype=np.uint8)
+        Image.fromarray(pixels).resize((500, 375), Image.Resampling.BICUBIC).save(path, quality=90)
+    return paths * (IMAGES // len(paths))
+
+
+def epoch_secs(loader: Any) -> float:
+    torch.manual_seed(0)
+    start = time.perf_counter()
+    for _ in loader:
+        pass
+    return time.perf_counter() - start
+
+
+def image_loader() -> Row:
+    with tempfile.TemporaryDirectory() as directory:
+        images = Items(write_photos(Path(directory)), [decode, crop, flip, jitter, to_tensor])
+        plain = DataLoader(images, BATCH_SIZE, num_workers=2)
+        costs = []
+        with sa.PushAggregator(Path(directory, "logs")) as aggregator:
+            watched = sa.watch(plain, aggregator=aggregator)
+            epoch_secs(watched)
+            for pair in range(PAIRS):
+                # Taking turns to go first cancels any drift.
+                secs = {
+                    id(each): epoch_secs(each) for each in (plain, watched)[:: 1 - pair % 2 * 2]
+                }
+                costs.append(100 * (1 - secs[id(plain)] / secs[id(watched)]))
+    low, middle, high = statistics.quantiles(costs, n=4)
+    return Row(
+        "`watch` on a JPEG decode-and-augment loader, 2 workers",
+        f"{middle:.1f}% of throughput ({PAIRS} pairs; quartiles {low:.1f} and {high:.1f})",
+        "at most 1%",
+        middle <= 1,
+    )
+
+
+class Empty:
+    def __call__(self, value: Any) -> Any:
+        return value
+
+
+def empty_function() -> Callable[[Any], Any]:
+    return lambda value: value
+
+
+def timed_call(what: str, make: Callable[[], Any]) -> Row:
+    def loader(transforms: list[Any]) -> Any:
+        return DataLoader(Items(list(range(ITEMS)), transforms), 64, collate_fn=len)
+
+    transforms = [make() for _ in range(EMPTY_TRANSFORMS)]
+    plain, watched = loader(transforms), sa.watch(loader(transforms))
+    without, with_it = best_secs(lambda: list(plain), lambda: list(watched), rounds=15)
+    return micros_row(what, (with_it - without) / (ITEMS * (EMPTY_TRANSFORMS + 1)))
+
+
+def stage_call() -> Row:
+    function, calls = empty_function(), range(ITEMS * EMPTY_TRANSFORMS)
+    staged = sa.stage(function, aggregator=sa.PullAggregator())
+    without, with_it = best_secs(
+        lambda: [function(n) for n in calls], lambda: [staged(n) for n in calls], rounds=15
+    )
+    return micros_row("`stage` on an empty function", (with_it - without) / len(calls))
+
+
+def micros_row(what: str, secs: float) -> Row:
+    return Row(what, f"{secs * 1e6:.2f} µs for each timed call", "at most 1.5 µs", secs <= 1.5e-6)
+
+
+def run() -> Iterator[Row]:
+    yield timed_call("`watch` on an empty transform object", Empty)
+    yield timed_call("`watch` on an empty transform function", empty_function)
+    yield stage_call()
+    yield image_loader()
