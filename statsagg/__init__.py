@@ -12,8 +12,8 @@ from statsagg._dataset.stats_ops import bytes_produced_stats, latency_stats, set
 from statsagg._diagnosis.diagnose import diagnose
 from statsagg._diagnosis.report import Report
 from statsagg._formats.example import FixedLenFeature, VarLenFeature
-from statsagg._prometheus import PrometheusCollector
 from statsagg._picture import hook as _hook  # noqa: F401
+from statsagg._prometheus import PrometheusCollector
 from statsagg._push.aggregator import PushAggregator
 from statsagg._watch.gather import gather
 from statsagg._watch.stage import stage
