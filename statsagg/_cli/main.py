@@ -22,7 +22,7 @@ _INTERRUPTED = 130
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(argv)
-    if options.command is _run:  # The script's errors and output are its own.
+    if options.name == "run":  # The script's errors and output are its own.
         return _run(options)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -41,7 +41,7 @@ def _parser() -> argparse.ArgumentParser:
         prog="statsagg", description="Find out whether training waits for data, and what to change."
     )
     parser.add_argument("--version", action="version", version=version("statsagg"))
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(dest="name", required=True, metavar="COMMAND")
 
     shown = commands.add_parser("demo", help="train a small model on text files, and watch it")
     shown.add_argument(
@@ -57,7 +57,6 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--logdir", type=Path, metavar="DIR", help="default: runs/ and its name")
     # One argument, since argparse would take a `--` that follows a separate SCRIPT for its own.
     run.add_argument("script", nargs=argparse.PARSER, metavar="SCRIPT", help="and its arguments")
-    run.set_defaults(command=_run)
 
     report = commands.add_parser("report", help="diagnose a logdir or TensorFlow profiles")
     report.add_argument("paths", nargs="+", type=Path, metavar="PATH")

@@ -11,6 +11,11 @@ from statsagg._diagnosis.verdict import startup_matters
 
 _COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 _WORTHWHILE = 1.15
+_LONG_FIRST_WAIT_SECS = 60
+_ON_A_STALL = (
+    "A call has not returned, so it is not timed yet. Look for a hung read, a lock or a dead "
+    "worker in a stack dump, such as from py-spy dump or faulthandler."
+)
 _ATTACH = "sa.watch(loader), or with_options(sa.StatsOptions(aggregator=...)) on a Dataset"
 
 
@@ -60,18 +65,14 @@ def advise(finding: Finding, swept: Sweep | None) -> list[str]:
 def _on_steady_state(finding: Finding, swept: Sweep | None) -> Iterator[str]:
     model, stage = finding.model, finding.bottleneck
     if finding.cause is Cause.TOO_LITTLE_DATA:
-        measured = model.epochs or model.elements
-        yield "Let it run longer." if measured else f"Measure the loop: iterate over {_ATTACH}."
+        yield _on_too_little_data(model)
     elif stage is None:
         yield from _on_spare_workers(model, swept)
         yield from _on_busy_threads(model)
     elif finding.cause is Cause.ALL_DROPPED:
         yield f"Check the condition of {_placed(stage)}: it has not been true for any element."
     elif finding.cause is Cause.STALL:
-        yield (
-            "A call has not returned, so it is not timed yet. Look for a hung read, a lock or a "
-            "dead worker in a stack dump, such as from py-spy dump or faulthandler."
-        )
+        yield _ON_A_STALL
     elif finding.cause is Cause.UNTIMED:
         yield _on_untimed(finding)
     else:
@@ -102,6 +103,16 @@ def _gain(model: PipelineModel, throughput: float) -> str:
         f"predicted {units.rate(throughput, model.unit)}, from {units.number(before)} "
         f"({throughput / before:.1f}x)"
     )
+
+
+def _on_too_little_data(model: PipelineModel) -> str:
+    if model.under_way:
+        return "Choose a longer stretch of time."
+    if model.stalled_secs > _LONG_FIRST_WAIT_SECS:
+        return _ON_A_STALL
+    if model.epochs or model.elements:
+        return "Let it run longer, or with longer epochs."
+    return f"Measure the loop: iterate over {_ATTACH}."
 
 
 def _on_startup(model: PipelineModel) -> str:
@@ -169,10 +180,8 @@ def _on_stage(finding: Finding, stage: StageModel, swept: Sweep | None) -> Itera
         return
     elif swept is not None:
         yield _on_parallelism(model, stage, swept, predictor)
-    elif stage.suggestion is None:
-        yield _on_serial_stage(model, stage)
-    if stage.suggestion is not None:
-        yield stage.suggestion
+    else:
+        yield stage.suggestion or _on_serial_stage(model, stage)
     yield from _on_overlap(finding, predictor)
     if slow is None:
         faster = predictor.throughput(Change(speedup={stage.key: 2.0}))
@@ -205,6 +214,7 @@ def _on_parallelism(
             cycle = ", with a cycle_length as large" if widened.role == "interleave" else ""
             setting = f"num_parallel_calls={swept.best} on {widened.name}{cycle}"
         gain = _gain(model, swept.throughputs[swept.best])
+        gain += ", if the host has the cores" if model.cores is None else ""
         then = {
             CORES: f" Beyond that, the {cores} are the limit.",
             GIL: " The GIL limits the rest.",

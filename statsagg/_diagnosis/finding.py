@@ -48,7 +48,7 @@ def paced_secs(model: PipelineModel, group: str) -> float:
 
 
 def examine(model: PipelineModel, threshold: float) -> Finding:
-    if not model.elements + model.startup_elements:
+    if not (model.elements or model.startup_elements or model.under_way):
         for stage in model.stages:
             if stage.dropped and not stage.kept:
                 return Finding(model, Cause.ALL_DROPPED, 1.0, stage.group, stage)
@@ -103,7 +103,7 @@ def slow_worker(model: PipelineModel) -> tuple[int, float] | None:
 def _is_stalled(model: PipelineModel) -> bool:
     """Whether the call in progress has taken far longer than calls here do."""
     usual = max(20 * model.period_secs, 3 * model.longest_startup_secs)
-    return bool(model.elements) and model.stalled_secs > max(_STALL_SECS, usual)
+    return bool(model.elements or model.under_way) and model.stalled_secs > max(_STALL_SECS, usual)
 
 
 def _limiting_group(model: PipelineModel) -> str:

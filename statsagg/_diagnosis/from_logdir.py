@@ -52,7 +52,9 @@ def models_from_histories(
             models = models_from_values(_stretch(history, start, end))
             modelled[id(history)] = {(model.host, model.name): model for model in models}
         if (model := modelled[id(history)].get((host, name or FUNCTIONS))) is not None:
-            placed.append((replace(model, timeline=_timeline(line)), history.directory))
+            under_way = any(p.elements for p in history.progress[host, name] if p.time <= start)
+            model = replace(model, timeline=_timeline(line), under_way=under_way)
+            placed.append((model, history.directory))
     return _told_apart(placed)
 
 

@@ -85,6 +85,8 @@ class PipelineModel:
     epochs: int = 1
     stalled_secs: float = 0.0
     """How long the consumer has been inside a call that has not returned."""
+    under_way: bool = False
+    """Whether elements had arrived before the stretch of time that this is of."""
     process_cpu_secs: float | None = None
     """For each element: the CPU time of all the threads in the consumer's process."""
     mean_bytes: float | None = None

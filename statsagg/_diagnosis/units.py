@@ -23,7 +23,12 @@ def number(value: float) -> str:
 
 
 def percent(share: float) -> str:
-    return f"{share:.1%}" if 0 < share < 0.0995 or 0.995 <= share < 1 else f"{share:.0%}"
+    """Only all and nothing read as 100% and 0%."""
+    if 0 < share < 0.001:
+        return "<0.1%"
+    if 0 < share < 0.0995 or 0.995 <= share < 1:
+        return f"{min(share, 0.999):.1%}"
+    return f"{share:.0%}"
 
 
 def plural(noun: str) -> str:

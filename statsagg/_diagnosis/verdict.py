@@ -23,10 +23,11 @@ def verdict(finding: Finding, several_hosts: bool) -> str:
         return f"Stalled: {job} has been waiting {stalled} for its next {model.unit}."
     if finding.cause is Cause.UNTIMED:
         return f"Input-bound: {waits}, on work that is not timed{_startup_clause(model)}."
-    what = (
-        f"the hand-over from the workers, {stage.name}" if stage.role == "handover" else stage.name
-    )
-    what = stage.name if model.kind == "profile" else what
+    what = stage.name
+    if sum(other.name == stage.name for other in model.stages) > 1:
+        what = f"{stage.name} ({stage.location})"
+    elif stage.role == "handover" and model.kind == "dataloader":
+        what = f"the hand-over from the workers, {stage.name}"
     slow = slow_worker(model)
     where = f", in worker {slow[0]}" if slow else ""
     return f"Input-bound: {waits}, and the bottleneck is {what}{where}{_startup_clause(model)}."
@@ -65,7 +66,9 @@ def _times(factor: float) -> str:
 
 def _what_arrived(model: PipelineModel) -> str:
     if not model.name:
-        return "no pipeline has recorded anything"
+        return "no pipeline was recorded here"
+    if model.under_way:
+        return f"{units.counted(model.elements, model.unit)} arrived in this stretch of time"
     if model.stalled_secs and not model.elements + model.startup_elements:
         return f"the first {model.unit} has not arrived after {units.duration(model.stalled_secs)}"
     if not model.epochs and not model.elements and any(stage.calls for stage in model.stages):

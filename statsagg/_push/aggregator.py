@@ -7,16 +7,16 @@ import os
 import weakref
 from typing import Any
 
-from statsagg._core import arguments, tags
+from statsagg._core import arguments
+from statsagg._core.progress import in_pipeline
 from statsagg._core.pull import PullAggregator, _ThreadRecorders
 from statsagg._core.recorders import DISCARD, Recorder
 from statsagg._core.series import Kind, Series
 from statsagg._push.pusher import Pusher
 from statsagg._push.sinks import DirectorySink, Sink, sink_for
+from statsagg._push.steps import SET_STEP
 from statsagg._push.updates import Announcer, Update
 from statsagg_writers.arguments import as_float, as_step
-
-_SET_STEP = Series(Kind.SCALAR, measure=tags.SET_STEP)
 
 
 class PushAggregator(PullAggregator):
@@ -58,7 +58,7 @@ class PushAggregator(PullAggregator):
         """Write every later point at this step."""
         self._check_open()
         self._set_step = arguments.integer(as_step(step), "step")
-        recorder = self._mine.steps.get(None) or self._remember(self._mine.steps, None, _SET_STEP)
+        recorder = self._mine.steps.get(None) or self._remember(self._mine.steps, None, SET_STEP)
         recorder.add(self._set_step)
 
     def flush(self) -> None:
@@ -105,14 +105,15 @@ class PushAggregator(PullAggregator):
 
     def _named(self, known: dict[Any, Recorder], kind: Kind, name: str, step: Any) -> Recorder:
         recorder = super()._named(known, kind, name, step)
-        if isinstance(recorder, Announcer) and step is not None:
-            recorder.given_step = as_step(step)
+        if isinstance(recorder, Announcer):
+            recorder.given_step = None if step is None else as_step(step)
         return recorder
 
     def _stored(self, series: Series) -> Recorder:
         recorder = super()._stored(series)
         shown = series.tag is not None or series.counter is not None
-        if self._period_secs != 0 or not shown or recorder is DISCARD:
+        set_directly = series.kind is Kind.SCALAR and not in_pipeline(series)
+        if not (shown and (self._period_secs == 0 or set_directly)) or recorder is DISCARD:
             return recorder
         owner = weakref.ref(self)  # The aggregator holds its recorders.
         return Announcer(recorder, series, lambda update: _announce(owner(), update))

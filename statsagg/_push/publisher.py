@@ -18,7 +18,7 @@ from statsagg._push import charts, verdict
 from statsagg._push.charts import Chart
 from statsagg._push.shown import Shown, add_to, shown_by_tag
 from statsagg._push.sinks import DirectorySink, Sink
-from statsagg._push.steps import Steps
+from statsagg._push.steps import SET_STEP, Steps
 from statsagg._push.updates import Update
 from statsagg_writers.values import conform
 
@@ -70,19 +70,19 @@ class Publisher:
         self._written, self._file = {}, None
 
     def write_update(self, update: Update) -> None:
-        series, added, step = update
+        series, added, step, when = update
         value: Value
         if isinstance(added, Histogram) or series.kind is Kind.COUNTER:
             value = added if isinstance(added, Histogram) else float(added)
         elif series.kind is Kind.HISTOGRAM:
             value = histogram_of(np.array([added * tags.scale_of(series.measure)]))
         else:
-            value = Reading(time.time(), added)
+            value = Reading(when, added)
         self._notice_new_file()
         for tag in add_to(self._updated, series, value):
             shown = self._updated[tag]
             chart = charts.cumulative(tag, shown.plotted, shown.meaning)
-            self._write([(self._current_steps().choose(tag) if step is None else step, chart)])
+            self._write([(self._current_steps().of_update(tag, step), chart)])
 
     def write_period(self, values: Values) -> OSError | None:
         """Returns what `commit` does."""
@@ -90,10 +90,10 @@ class Publisher:
         changed = [
             series
             for series, value in values.items()
-            if series.measure != tags.SET_STEP and self._written.get(series) != value
+            if series != SET_STEP and self._written.get(series) != value
         ]
         if changed:
-            self._current_steps().begin_period(values)
+            self._current_steps().begin_period(values, changed)
             # The record goes first and alone, which shows whether the file is still there.
             failure = self._write_record(values) or self._write_charts(values, changed, now)
             if failure is not None:
@@ -134,11 +134,10 @@ class Publisher:
     def _statistics(self, due: dict[str, Shown], taken: Container[str], secs: float) -> _Points:
         steps = self._current_steps()
         for tag, shown in due.items():
-            if self._behind(tag, shown) or tag not in self._described:
-                step = steps.of_period(tag, shown.pipelines)
+            behind = self._behind(tag, shown) or tag not in self._described
+            step = steps.of_period(tag, shown.pipelines)
+            if behind:
                 yield step, charts.cumulative(tag, shown.plotted, shown.meaning)
-            else:
-                step = steps.of_period(tags.period_tag(tag, "rate"), shown.pipelines)
             if isinstance(shown.value, Histogram):
                 before = self._at_last_period.get(tag)
                 earlier = before.value if before and isinstance(before.value, Histogram) else EMPTY

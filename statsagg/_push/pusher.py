@@ -13,10 +13,11 @@ from multiprocessing.util import Finalize, register_after_fork
 from queue import Empty, SimpleQueue
 from time import monotonic, thread_time
 
+from statsagg._core.series import Series
 from statsagg._core.store import Store
 from statsagg._push.publisher import Publisher
 from statsagg._push.sinks import Sink
-from statsagg._push.updates import Update
+from statsagg._push.updates import Update, pair_with_steps
 
 PATIENCE_SECS = 30.0
 """How long one write may block before `flush`, `close` and exit stop waiting for it."""
@@ -37,6 +38,7 @@ class Pusher:
         # A SimpleQueue is safe to use from garbage collection and from signal handlers.
         self._requests: SimpleQueue[Sink | threading.Event | None] = SimpleQueue()
         self._updates: deque[Update] = deque()
+        self._latest: dict[Series, Update] = {}
         self._error: Exception | None = None
         self._busy_since: float | None = None
         self._thread = threading.Thread(target=self._run, name="statsagg-push", daemon=True)
@@ -48,7 +50,9 @@ class Pusher:
 
     def announce(self, update: Update) -> None:
         """An update that finds no room shows in the next period's totals instead."""
-        if len(self._updates) < MAX_WAITING_UPDATES and not self._store.closed:
+        if self._period_secs != 0:
+            self._latest[update.series] = update
+        elif len(self._updates) < MAX_WAITING_UPDATES and not self._store.closed:
             self._updates.append(update)
 
     def switch_to(self, sink: Sink) -> None:
@@ -130,6 +134,7 @@ class Pusher:
 
     def _write_period(self) -> None:
         values = self._store.collect()
+        pair_with_steps(values, list(self._latest.values()))
         self._write_updates()
         self._error = self._publisher.write_period(values) or self._error
 

@@ -50,7 +50,8 @@ class Sink:
             self._own.close()
 
     def _run_directory(self) -> Path:
-        assert self.directory is not None
+        if self.directory is None:
+            raise ValueError("the writer is closed, and has no local directory")
         return self.directory
 
     def _open_given(self) -> Any:
@@ -92,8 +93,8 @@ def sink_for(writer: Any) -> Sink:
     if isinstance(writer, str | os.PathLike):
         return DirectorySink(as_directory(writer))
     if hasattr(writer, "file_writer"):
-        logdir = getattr(writer, "logdir", None) or writer.get_logdir()
-        return _FileWriterSink(Path(logdir).absolute(), writer)
+        logdir = os.fspath(getattr(writer, "logdir", None) or writer.get_logdir())
+        return _FileWriterSink(None if "://" in logdir else Path(logdir).absolute(), writer)
     if hasattr(writer, "add_summary") and hasattr(writer, "flush"):
         return Sink(Path(writer.get_logdir()) if hasattr(writer, "get_logdir") else None, writer)
     raise TypeError(

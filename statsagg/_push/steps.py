@@ -1,12 +1,14 @@
 """Chooses the step of each point."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from statsagg._core import tags
 from statsagg._core.progress import delivered
-from statsagg._core.series import PipelineKey, Reading, Values
+from statsagg._core.series import Kind, PipelineKey, Reading, Series, Values
 from statsagg_writers.arguments import MAX_STEP
+
+SET_STEP = Series(Kind.SCALAR, measure=tags.SET_STEP)
 
 
 class Steps:
@@ -15,33 +17,35 @@ class Steps:
     def __init__(self, earlier: int | None) -> None:
         """`earlier` is the last step that the directory held before."""
         self._earlier = earlier
-        self._chosen: dict[str, int] = {}
+        self._last: dict[str, int] = {}
         self._writes = 0
         self._set: int | None = None
         self._given: dict[str, int] = {}
         self._delivered: Counter[PipelineKey] = Counter()
 
-    def begin_period(self, values: Values) -> None:
+    def begin_period(self, values: Values, changed: Iterable[Series]) -> None:
         self._writes += 1
         self._delivered = delivered(values)
-        for series, value in values.items():
-            if isinstance(value, Reading) and series.measure == tags.SET_STEP:
-                self._set = int(value.value)
-            elif isinstance(value, Reading) and series.measure == tags.GIVEN_STEP:
-                self._given[series.label] = int(value.value)
+        if isinstance(reading := values.get(SET_STEP), Reading):
+            self._set = int(reading.value)
+        readings = ((s.label, values[s]) for s in changed if s.measure == tags.GIVEN_STEP)
+        self._given = {tag: int(step.value) for tag, step in readings if isinstance(step, Reading)}
 
     def of_period(self, tag: str, pipelines: Collection[PipelineKey]) -> int:
-        if (step := self._given.get(tag) if self._set is None else self._set) is not None:
-            return step
         consumed = [self._delivered[key] for key in pipelines if key[1]]
-        return self.choose(tag, sum(consumed) if consumed else self._writes)
+        given = self._given.get(tag) if self._set is None else self._set
+        return self._choose(tag, given, sum(consumed) if consumed else self._writes)
 
     def of_all(self, tag: str) -> int:
         """For what concerns every pipeline."""
         return self.of_period(tag, list(self._delivered))
 
-    def choose(self, tag: str, count: int = 1) -> int:
+    def of_update(self, tag: str, given: int | None) -> int:
+        return self._choose(tag, given, 1)
+
+    def _choose(self, tag: str, given: int | None, count: int) -> int:
         """`count` steps into this run, or more where the tag has been there already."""
-        last = self._chosen.get(tag, -1 if self._earlier is None else self._earlier)
-        self._chosen[tag] = min(MAX_STEP, max(last + 1, max(self._earlier or 0, 0) + count))
-        return self._chosen[tag]
+        last = self._last.get(tag, -1 if self._earlier is None else self._earlier)
+        ours = min(MAX_STEP, max(last + 1, max(self._earlier or 0, 0) + count))
+        self._last[tag] = ours if given is None else given
+        return self._last[tag]

@@ -1,17 +1,20 @@
-"""Passes each update on to the writing thread, for a period of 0."""
+"""Passes single updates on to the writing thread, each with the step that it came with."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from time import time
 from typing import NamedTuple
 
+from statsagg._core import tags
 from statsagg._core.histogram import Histogram
 from statsagg._core.recorders import Recorder
-from statsagg._core.series import Series
+from statsagg._core.series import Kind, Reading, Series, Values
 
 
 class Update(NamedTuple):
     series: Series
     value: float | Histogram
     step: int | None
+    time: float
 
 
 class Announcer(Recorder):
@@ -22,9 +25,21 @@ class Announcer(Recorder):
         self.given_step: int | None = None
 
     def add(self, value: float) -> None:
-        self._listener(Update(self._series, value, self.given_step))
+        self._listener(Update(self._series, value, self.given_step, time()))
         self._inner.add(value)
 
     def add_all(self, values: Histogram) -> None:
-        self._listener(Update(self._series, values, self.given_step))
+        self._listener(Update(self._series, values, self.given_step, time()))
         self._inner.add_all(values)
+
+
+def pair_with_steps(values: Values, latest: Iterable[Update]) -> None:
+    """A scalar and its step are read one after the other, so an update can fall between them."""
+    for series, value, step, when in latest:
+        read = values.get(series)
+        if isinstance(read, Reading) and read.time > when + 1:  # A worker has set it since.
+            continue
+        its_step = Series(Kind.SCALAR, label=series.tag or "", measure=tags.GIVEN_STEP)
+        values.pop(its_step, None)
+        if step is not None and isinstance(value, float):
+            values[series], values[its_step] = Reading(when, value), Reading(when, step)

@@ -67,6 +67,22 @@ def test_a_stretch_of_time_gets_its_own_diagnosis(tmp_path):
     assert sa.diagnose(tmp_path, start_time=time.time() + 9).verdict.startswith("Too little data")
 
 
+def test_a_stretch_inside_a_stall(tmp_path):
+    def stall(element):
+        if element == 5:
+            aggregator.flush()
+            times.append(time.time())
+            time.sleep(2.1)
+            times.append(time.time())
+            aggregator.flush()
+
+    times = []
+    with sa.PushAggregator(tmp_path, NEVER) as aggregator:
+        list(sa.watch(sa.Dataset.range(8).map(stall), aggregator=aggregator))
+    report = sa.diagnose(tmp_path, start_time=times[0], end_time=times[1])
+    assert report.verdict.startswith("Stalled") and report.wait_fraction == 1
+
+
 def test_one_slow_rank_of_64(tmp_path, monkeypatch):
     merged = sa.Snapshot()
     for rank in range(64):

@@ -90,12 +90,21 @@ def test_steps_are_elements_delivered_over_all_epochs_for_each_pipeline(tmp_path
 
 def test_set_step_beats_a_given_step_which_beats_ours(tmp_path):
     with sa.PushAggregator(tmp_path, NEVER) as aggregator:
-        for step in (None, 50, 50, 7):
+        for step in (None, 50, 50, 7, None):
             aggregator.add_scalar("x", 1, step)
             aggregator.flush()
         aggregator.set_step(3)
         aggregator.add_scalar("x", 1, 99)
-    assert steps(tmp_path, "x") == [1, 50, 50, 7, 3]
+    assert steps(tmp_path, "x") == [1, 50, 50, 7, 8, 3]
+
+
+def test_a_scalar_keeps_the_step_that_it_came_with(tmp_path):
+    with sa.PushAggregator(tmp_path, 0.001) as aggregator:
+        for step in range(50_000):
+            aggregator.add_scalar("x", step, step)
+    points = scalars(tmp_path, "x")
+    assert points[-1] == (49_999, 49_999)
+    assert all(step == value for step, value in points)
 
 
 @pytest.mark.parametrize("make", [str, sa.SummaryWriter])
