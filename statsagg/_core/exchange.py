@@ -5,6 +5,7 @@ segment files. The kernel drops a lock when its holder dies, and locks are only 
 waited for, so a free lock means "finished" and a dead process blocks nobody.
 """
 
+import functools
 import mmap
 import os
 import shutil
@@ -27,7 +28,7 @@ class Exchange:
     def __init__(self) -> None:
         if sys.platform == "win32":
             raise OSError("sharing statistics between processes needs flock")
-        _remove_abandoned()
+        _clear_up_now_and_at_exit(os.getpid())
         self.path = Path(tempfile.mkdtemp(prefix=f"{_PREFIX}{os.getpid()}-"))
         self._lock = os.open(self.path, os.O_RDONLY)
         self.close = Finalize(
@@ -100,7 +101,13 @@ def _is_abandoned(directory: Path) -> bool:
 def _remove(directory: Path, lock: int) -> None:
     shutil.rmtree(directory, ignore_errors=True)
     os.close(lock)
+
+
+@functools.cache
+def _clear_up_now_and_at_exit(pid: int) -> None:
+    """Once for each process. For each exchange, it would take quadratic time."""
     _remove_abandoned()
+    Finalize(None, _remove_abandoned, exitpriority=_AFTER_THE_LAST_WRITE)
 
 
 def _remove_abandoned() -> None:

@@ -275,6 +275,18 @@ def test_a_full_temporary_file_system_costs_one_warning_and_no_crash(run_script)
     assert stderr.count("cannot reach the original") == 1
 
 
+def test_a_file_that_a_child_is_still_growing_does_not_break_a_pull(run_script):
+    """The parent can map a file at any of the lengths that it passes through."""
+    assert not run_script("""
+        in_child(record, aggregator, 1)
+        [path] = temp.rglob("*.segment")
+        content = path.read_bytes()
+        for length in (0, 8, 20, 4096):
+            path.write_bytes(content[:length])
+            assert not aggregator.snapshot().histograms
+    """)
+
+
 def test_sharing_resumes_after_the_temporary_directory_was_cleaned(run_script):
     assert not run_script("""
         import shutil

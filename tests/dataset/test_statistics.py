@@ -2,11 +2,13 @@ import functools
 import logging
 import threading
 import time
+from pathlib import Path
 
 import pytest
 
 import statsagg as sa
 from statsagg import Dataset
+from statsagg._core.tags import MEANINGS
 
 NAP = 0.005
 
@@ -55,6 +57,12 @@ def test_stages_are_named_after_their_function_and_numbered_only_where_they_repe
     assert counts(measure(dataset.batch(9, name="Map(abs)"), latency_all_edges=True))[
         "record_latency::Map(abs)"
     ] == 1  # fmt: skip
+
+
+def test_the_manual_has_a_row_for_every_statistic():
+    page = (Path(__file__).parents[2] / "docs/statistics.md").read_text("utf-8")
+    names = " ".join(line.split("|")[1] for line in page.splitlines() if line.startswith("|"))
+    assert [measure for measure in MEANINGS if measure not in names] == []
 
 
 def test_every_kind_of_stage_has_a_readable_name():
