@@ -69,9 +69,9 @@ async function refresh() {
   if (answer.digest && !dragging) show(answer);
 }
 
-// A new drawing would take away the text that the user is selecting.
+// Waits while nobody looks, and while a new drawing would take away what the user is selecting.
 function poll() {
-  const seen = !document.hidden && (frameElement?.checkVisibility({ visibilityProperty: true }) ?? true);
+  const seen = !document.hidden && frameElement?.checkVisibility({ visibilityProperty: true }) !== false;
   if (seen && !dragging && getSelection().isCollapsed) refresh();
   else timer = setTimeout(poll, POLL_MS / 4);
 }
@@ -79,7 +79,6 @@ function poll() {
 function show(answer) {
   offer("run", answer.runs, answer.run);
   offer("pipeline", answer.pipelines.map((name) => [name, name]), answer.pipeline);
-  element("toolbar").hidden = !answer.runs.length;
   if (answer.digest === shownDigest) return;
   shownDigest = answer.digest;
   const view = element("view");
@@ -125,8 +124,12 @@ function dragOverChart(down) {
     if (event.type === "pointercancel" || (to - from) * width < LEAST_DRAG_PX) return;
     const [first, last] = [Number(plot.dataset.start), Number(plot.dataset.end)];
     const [start, end] = [from, to].map((share) => first + share * (last - first));
-    const clock = (time) => new Date(1000 * time).toLocaleTimeString();
-    element("picked").textContent = `${clock(start)} to ${clock(end)}`;
+    element("picked").textContent = `${elapsed(start - first)} to ${elapsed(end - first)}`;
     choose({ stretch: "picked", start, end });
   };
+}
+
+function elapsed(secs) {
+  const [size, unit] = secs >= 7200 ? [3600, "h"] : secs >= 120 ? [60, "min"] : [1, "s"];
+  return `${Number((secs / size).toPrecision(3))} ${unit}`;
 }

@@ -15,7 +15,7 @@ from statsagg_writers.buckets import Floats
 Stretch = tuple[float, float]
 Tick = tuple[float, str]
 
-_MOST_PERIODS = 150
+_MOST_PERIODS = 200
 _TICK_SECS = (0.01, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800)
 _TICK_HOURS = (1, 2, 3, 6, 12, 24, 48, 120, 240)
 

@@ -1,0 +1,38 @@
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """The system's Chromium, or else playwright's own, whose absence playwright explains."""
+    found = map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=next(filter(None, found), None))
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def page(browser):
+    """A laptop's window. A console error, a dialog or a request to another host fails the test."""
+    page = browser.new_page(viewport={"width": 1280, "height": 800})
+    page.set_default_timeout(60_000)
+    faults = []
+
+    def on_console(message):
+        # Under --path_prefix, TensorBoard fails to find its own fonts.
+        if message.type == "error" and "/font-roboto/" not in message.location["url"]:
+            faults.append((message.text, message.location))
+
+    page.on("console", on_console)
+    page.on("pageerror", faults.append)
+    page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+    page.route(
+        lambda url: not url.startswith(("http://127.0.0.1:", "file:")),
+        lambda route: (faults.append(route.request.url), route.abort()),
+    )
+    yield page
+    page.close()
+    assert not faults

@@ -1,0 +1,221 @@
+"""The Input pipeline tab, in a real TensorBoard and a real browser."""
+
+import contextlib
+import subprocess
+import sys
+import threading
+import time
+import urllib.error
+
+import pytest
+from playwright.sync_api import expect
+
+import statsagg as sa
+from support.pictures import AWKWARD_NAMES, consume, is_dark, planted
+from support.tensorboard import serve, wait_until
+
+expect.set_options(timeout=60_000)
+SCRIPT = AWKWARD_NAMES[0]
+
+
+def open_tab(page, url):
+    page.goto(f"{url}/#statsagg")
+    return page.frame_locator("iframe")
+
+
+def view(board, prefix="", **choice):
+    return board.get_json(f"{prefix}/data/plugin/statsagg/view", **choice)
+
+
+def record(directory, stage="decode", secs=0.01, **options):
+    with sa.PushAggregator(directory, period_secs=0.05) as aggregator:
+        consume(planted(stage, secs), 15, 0.005, aggregator=aggregator, **options)
+
+
+@contextlib.contextmanager
+def training(directory, delays):
+    """A live job, whose stages take as long as `delays` says at that moment."""
+
+    def train(aggregator):
+        dataset = sa.Dataset.range(10**9)
+        for name in delays:
+            dataset = dataset.map(lambda x, name=name: time.sleep(delays[name]) or x, name=name)
+        for _ in sa.watch(dataset.prefetch(2), aggregator=aggregator):
+            if stop.wait(0.002):
+                break
+
+    stop = threading.Event()
+    with sa.PushAggregator(directory, period_secs=0.2) as aggregator:
+        thread = threading.Thread(target=train, args=[aggregator])
+        thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            thread.join()
+
+
+def wait_until_drawn(plot, until):
+    wait_until(lambda: float(plot.get_attribute("data-end")) >= until)
+
+
+def drag(page, plot, start, end):
+    """Between two times."""
+    box = wait_until(plot.bounding_box)
+    first, last = plot.evaluate("plot => [+plot.dataset.start, +plot.dataset.end]")
+    left, right = (box["x"] + box["width"] * (t - first) / (last - first) for t in (start, end))
+    page.mouse.move(left, box["y"] + 20)
+    page.mouse.down()
+    page.mouse.move(right, box["y"] + 20)
+    page.mouse.up()
+
+
+@pytest.mark.parametrize("load_fast", [True, False], ids=["rust", "python"])
+def test_follows_a_live_run_and_diagnoses_a_stretch(page, tmp_path, load_fast):
+    delays = {"read": 0.02, SCRIPT: 0.0}
+    with serve(tmp_path, load_fast=load_fast) as board:
+        tab = open_tab(page, board.url)
+        expect(tab.locator("#view")).to_contain_text(f"sa.watch(loader, {str(tmp_path)!r})")
+        bottleneck, plot = tab.locator(".card.bottleneck .name"), tab.locator(".waiting .plot")
+
+        began = time.time()
+        with training(tmp_path / "job", delays):
+            expect(bottleneck).to_have_text("read")
+            wait_until_drawn(plot, began + 1.5)
+            changed = time.time()
+            delays.update({"read": 0.0, SCRIPT: 0.02})
+            expect(bottleneck).to_have_text(SCRIPT)
+            expect(tab.locator(".verdict")).to_contain_text(SCRIPT)
+            ended = time.time()
+        wait_until_drawn(plot, ended)
+
+        drag(page, plot, began + 0.3, changed - 0.2)
+        expect(bottleneck).to_have_text("read")
+        expect(tab.locator(".waiting .stretch")).to_be_visible()
+        tab.get_by_role("button", name="Back to the whole run").click()
+        expect(bottleneck).to_have_text(SCRIPT)
+        assert board.get_json("data/plugins_listing")["statsagg"]["enabled"]
+
+
+@pytest.fixture(scope="module")
+def logdir(tmp_path_factory):
+    logdir = tmp_path_factory.mktemp("logs")
+    with pytest.MonkeyPatch.context() as patch:
+        for rank, secs in enumerate([0, 0.03, 0]):
+            patch.setenv("RANK", str(rank))
+            consume(planted(secs=secs), 10, 0.01, logdir=logdir / "ranks", name="train").close()
+    with sa.PushAggregator(logdir / "two") as aggregator:
+        consume(planted("augment"), 40, aggregator=aggregator, name="train")
+        consume(planted("resize"), 6, aggregator=aggregator, name=SCRIPT)
+    for run in ["torn", "corrupt", "deleted"]:
+        record(logdir / run)
+    record(logdir / "restarted", "first")
+    record(logdir / "restarted", "second")
+    with sa.SummaryWriter(logdir / "unrelated") as writer:
+        writer.add_scalar("loss", 1, 0)
+    record(logdir / SCRIPT, "newest")
+    return logdir
+
+
+@pytest.fixture(scope="module")
+def board(logdir):
+    with serve(logdir, load_fast=True) as board:
+        wait_until(lambda: len(board.tags("text")) == 9 and len(view(board)["runs"]) == 7)
+        yield board
+
+
+def test_offers_each_job_with_its_ranks_and_pipelines(page, board):
+    tab = open_tab(page, board.url)
+    bottleneck = tab.locator(".card.bottleneck .name")
+    expect(bottleneck).to_have_text("newest")
+    runs = [SCRIPT, "corrupt", "deleted", "ranks", "restarted", "torn", "two"]
+    expect(tab.locator("#run option")).to_have_text(runs)
+
+    tab.locator("#run").select_option("ranks")
+    expect(tab.locator(".ranks .label")).to_have_text(["rank 0", "rank 1", "rank 2"])
+    expect(tab.locator(".ranks .straggler .label")).to_have_text("rank 1")
+
+    tab.locator("#run").select_option("two")
+    expect(bottleneck).to_have_text("augment")
+    tab.locator("#pipeline").select_option(SCRIPT)
+    expect(bottleneck).to_have_text("resize")
+
+
+def test_follows_tensorboards_theme_switch(page, board):
+    main = open_tab(page, board.url).locator("main")
+    assert not is_dark(main)
+    page.locator("app-header-dark-mode-toggle button").click()
+    page.get_by_role("menuitem", name="Dark").click()
+    wait_until(lambda: is_dark(main))
+
+
+def test_a_drawing_is_sent_once(board):
+    first = view(board, run="two")
+    assert "augment" in first["html"]
+    assert view(board, run="two", shownDigest=first["digest"])["html"] is None
+
+
+def test_a_restart_frames_the_latest_start_and_keeps_the_earlier(board, logdir):
+    html = view(board, run="restarted")["html"]
+    assert "bottleneck is second" in html
+    assert "The job restarted" in html
+    restart, end = sorted(file.stat().st_mtime for file in (logdir / "restarted").iterdir())
+    earlier = view(board, run="restarted", stretch="picked", start=1, end=restart)
+    assert "bottleneck is first" in earlier["html"]
+    assert "bottleneck is second" in view(board, run="restarted", stretch=end - restart)["html"]
+    assert "restarted" not in view(board, run="two")["html"]
+
+
+def test_a_stretch_without_records_says_so(board):
+    html = view(board, run="two", pipeline="train", stretch="picked", start=1, end=2)["html"]
+    assert "did not run in that stretch" in html
+    assert "bottleneck is augment" in html
+
+
+@pytest.mark.parametrize("stretch", ["soon", "nan", "-1", "picked"])
+def test_a_bad_stretch_is_refused(board, stretch):
+    with pytest.raises(urllib.error.HTTPError, match="400"):
+        view(board, stretch=stretch)
+
+
+@pytest.mark.parametrize(("run", "tail"), [("torn", b"\x01\x02"), ("corrupt", bytes(range(40)))])
+def test_damage_is_told_but_a_torn_tail_is_normal(board, logdir, run, tail):
+    (file,) = (logdir / run).iterdir()
+    with file.open("ab") as stream:
+        stream.write(tail)
+    html = view(board, run=run)["html"]
+    assert "bottleneck is decode" in html
+    assert (file.name in html) == (run == "corrupt")
+
+
+def test_a_run_whose_files_are_gone_says_so(board, logdir):
+    assert "bottleneck is decode" in view(board, run="deleted")["html"]
+    (file,) = (logdir / "deleted").iterdir()
+    file.write_bytes(b"")
+    assert "holds no records" in view(board, run="deleted")["html"]
+
+
+def test_logdir_spec_and_path_prefix(page, logdir):
+    spec = f"local:{logdir / 'ranks'},far:{(logdir / 'two').as_uri()}"
+    flags = [f"--logdir_spec={spec}", "--path_prefix=/board"]
+    with serve("", load_fast=False, flags=flags) as board:
+        wait_until(lambda: len(view(board, "/board")["runs"]) == 2)
+        tab = open_tab(page, f"{board.url}/board")
+        tab.locator("#run").select_option("local")
+        expect(tab.locator(".ranks .straggler .label")).to_have_text("rank 1")
+        tab.locator("#run").select_option("far")
+        expect(tab.locator("#view")).to_contain_text("not on a local disk")
+
+
+def test_tensorboards_start_does_not_import_statsagg():
+    script = """
+import sys
+from tensorboard import default
+from tensorboard.plugins.base_plugin import TBContext
+
+(kind,) = (p for p in default.get_dynamic_plugins() if getattr(p, "plugin_name", "") == "statsagg")
+plugin = kind(TBContext())
+plugin.get_plugin_apps(), plugin.is_active(), plugin.frontend_metadata()
+assert "statsagg" not in sys.modules and "jinja2" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
