@@ -48,7 +48,7 @@ def latency_row(kind: str, aggregator: sa.StatsAggregator) -> Row:
         lambda: drain_measured(aggregator, 1 + STAGES),
         lambda: drain_clocked(1),
         lambda: drain_clocked(1 + STAGES),
-        rounds=21,
+        rounds=51,
     )
     ratio = (many - few) / (peer_many - peer_few)
     return Row(
