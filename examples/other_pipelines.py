@@ -67,7 +67,7 @@ def write_corpus(directory):
 
 
 if __name__ == "__main__":
-    flags.FLAGS.mark_as_parsed()  # Grain's workers read flags.
+    flags.FLAGS.mark_as_parsed()  # Grain reads flags, and expects `absl.app.run` otherwise.
     with tempfile.TemporaryDirectory() as scratch:
         files = write_corpus(Path(scratch))
         for batches in (grain_pipeline(files), hugging_face_pipeline(files, Path(scratch))):

@@ -133,7 +133,8 @@ def _is_ours(loader: Any) -> bool:
 
 def _name(dataset: str, origin: Origin) -> str:
     """Such as `ImageFolder@train.py:40:12`, for a loader made on line 12, called from line 40."""
-    own = [line for line in origin.lines if not line[0].startswith((*_LIBRARIES, "<"))]
-    own = (own or [line for line in origin.lines if not line[0].startswith(_LIBRARIES[-1])])[:2]
+    lines = dict.fromkeys(origin.lines)  # Before Python 3.12, a comprehension repeats its line.
+    own = [line for line in lines if not line[0].startswith((*_LIBRARIES, "<"))]
+    own = (own or [line for line in lines if not line[0].startswith(_LIBRARIES[-1])])[:2]
     place = Path(own[-1][0]).name + "".join(f":{line}" for _, line in reversed(own))
     return clean_text(f"{dataset}@{place}" + (f"_{origin.number + 1}" if origin.number else ""))

@@ -7,6 +7,7 @@ Every PyTorch-style loader makes one fetcher for each process and epoch, through
 from __future__ import annotations
 
 import functools
+import sys
 import threading
 from dataclasses import dataclass, replace
 from time import perf_counter
@@ -69,6 +70,8 @@ def time_fetchers() -> None:
         make = functools.partial(create, kind, dataset, batched, *rest, **named)
         if plan is None or plan.dataset is not dataset:
             return make()
+        if plan.worker and sys._getframe(1).f_code.co_name != "_worker_loop":
+            return make()  # A loader inside the worker, whose batches are not on their way out.
         scope = replace(plan.scope, phase=Phase(), stages={})
         survey = Survey(scope, plan.worker.count if plan.worker else 0, dataset, batched)
         with survey.patches:  # `__iter__` runs now, and may take hold of the transforms.

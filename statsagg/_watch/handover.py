@@ -7,7 +7,6 @@ the bare batch, so PyTorch and the user never see it.
 from __future__ import annotations
 
 import threading
-import uuid
 import weakref
 from collections.abc import Callable
 from time import perf_counter, thread_time
@@ -74,13 +73,16 @@ class _Reader(threading.local):
 class Receiver:
     """Times a batch from when it is sent and a thread is free to take it, until it is unpickled."""
 
-    def __init__(self) -> None:
-        self.address = uuid.uuid4().hex
+    def __init__(self, address: str) -> None:
+        self.address = address
         self.received = 0
         self._scope: Scope | None = None
         self._pinning = False
         self._reader = _Reader()
-        _receivers[self.address] = self
+
+    @staticmethod
+    def at(address: str) -> Receiver:
+        return _receivers.setdefault(address, Receiver(address))
 
     def begin_epoch(self, scope: Scope, pinning: bool) -> None:
         self._scope, self._pinning = scope, pinning

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import multiprocessing
+import uuid
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from typing import Any
@@ -33,7 +34,9 @@ class LoaderWatch:
     """What lasts from one epoch to the next. It holds no loader, so it keeps no worker alive."""
 
     def __init__(self, pipeline: Pipeline) -> None:
-        self.pipeline, self.receiver = pipeline, Receiver()
+        self.pipeline, self.identity = pipeline, uuid.uuid4().hex
+        # Persistent workers still send here if their loader is watched anew for each epoch.
+        self.receiver = Receiver.at(f"{id(pipeline.aggregator)} {pipeline.name}")
         self._notices = Notices()
         self._lasting_notes: list[str] = []
         time_fetchers()
@@ -54,7 +57,7 @@ class LoaderWatch:
                 self._lasting_notes = [_UNSEEN_WORKERS]
                 describe()
 
-        # The GIL of the consumer's process does not hold up workers.
+        # More lanes would be processes here, so the GIL does not come into it.
         meter = Meter(scope, shown=True, startup_elements=workers or 1, probe_gil=False)
         epoch = Epoch(meter, _Attached(engine, scope, self.receiver), check_workers)
         return epoch.start(make_iterator)
@@ -148,7 +151,7 @@ def _watching_class(loader: Any, watch: LoaderWatch) -> Any:
 
     def get_collate(self: Any) -> Any:
         collate = vars(self if "collate_fn" in vars(self) else engine_of(self))["collate_fn"]
-        loader = watch.receiver.address, watch.pipeline.name
+        loader = watch.identity, watch.pipeline.name
         return collate if _is_iterating(self) else LentCollate(users_collate(collate), loader)
 
     def set_collate(self: Any, collate: Any) -> None:

@@ -166,9 +166,11 @@ class _Stage(FunctionProxy):
         for name in ("__doc__", "__module__"):  # The class's own would hide the function's.
             vars(self)[name] = getattr(function, name, None)
         timing.key = id(self), "__call__"
-        if inspect.isgeneratorfunction(function):
+        call = inspect.getattr_static(type(function), "__call__")
+        body = call if type(call) is FunctionType else function
+        if inspect.isgeneratorfunction(body):
             self._statsagg_call = lambda f, args, named: _TimedGenerator(f(*args, **named), timing)
-        elif inspect.iscoroutinefunction(function):
+        elif inspect.iscoroutinefunction(body):
             self._statsagg_call = lambda f, args, named: _timed_await(f(*args, **named), timing)
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:

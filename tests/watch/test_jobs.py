@@ -50,7 +50,7 @@ def test_run_passes_on_the_exit_status(tmp_path, source, status, message):
 
 def test_run_watches_every_loader_until_ctrl_c(tmp_path):
     source = """\
-        import time
+        import signal, time
         import torch.multiprocessing
         from torch.utils.data import DataLoader
         from torchdata.stateful_dataloader import StatefulDataLoader
@@ -76,6 +76,7 @@ def test_run_watches_every_loader_until_ctrl_c(tmp_path):
                     drain(loader)
             drain(DataLoader(Nested(), 8))
             torch.multiprocessing.spawn(in_child)
+            signal.signal(signal.SIGINT, signal.default_int_handler)  # Off in a background job.
             print("ready", flush=True)
             time.sleep(100)
     """

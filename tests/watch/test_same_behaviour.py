@@ -327,6 +327,22 @@ def test_threads_that_share_a_dataset_are_counted_apart():
     assert (dict(vars(Add)), type(dataset.transform.transforms[1])) == (own, type(double))
 
 
+class Centred(Numbers):
+    mean = None
+
+    def __getitem__(self, index):
+        if self.mean is None:
+            self.mean = 0
+            self.mean = next(iter(DataLoader(self, len(self)))).mean().item()
+        return super().__getitem__(index) - self.mean
+
+
+@workers
+def test_a_dataset_may_run_a_loader_over_itself(num_workers):
+    watched = sa.watch(DataLoader(Centred(count=3), 3, num_workers=num_workers))
+    assert drain(watched)[0] == [[-1, 0, 1]]
+
+
 class Settings(dict):
     """Answers a missing attribute with a KeyError."""
 

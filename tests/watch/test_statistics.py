@@ -276,6 +276,14 @@ def test_workers_that_started_earlier_are_reported_once_and_not_restarted():
     assert "had started before" in str(sa.diagnose(watched.aggregator).to_dict())
 
 
+def test_persistent_workers_can_be_watched_anew_for_each_epoch():
+    loader = DataLoader(Numbers(), 8, num_workers=1, persistent_workers=True)
+    aggregator = sa.PullAggregator()
+    for _ in range(3):
+        drain(sa.watch(loader, aggregator=aggregator))
+    assert calls(aggregator) == {"Numbers.__getitem__": 72} | dict.fromkeys(PER_BATCH, 9)
+
+
 def rebuild(kind, loader):
     names = ("batch_size", "num_workers", "collate_fn", "worker_init_fn")
     return kind(loader.dataset, **{name: getattr(loader, name) for name in names})
