@@ -19,6 +19,8 @@ class Card(NamedTuple):
     secs: float | None
     bottleneck: bool = False
     stage: dict[str, Any] | None = None
+    remark: str = ""
+    """Why it has no share."""
 
 
 @dataclass
@@ -71,9 +73,14 @@ def _merged(chains: list[Chain]) -> Chain:
 
 
 def _stage_card(stage: dict[str, Any], measured: bool, bottleneck: bool) -> Card:
-    timed = measured and stage["own_secs"]
-    share, secs = (stage["share"], stage["own_secs"]) if timed else (None, None)
-    return Card("stage", stage["name"], stage["group"], share, secs, bottleneck, stage)
+    card = Card("stage", stage["name"], stage["group"], None, None, bottleneck, stage)
+    if measured and stage["own_secs"]:
+        return card._replace(share=stage["share"], secs=stage["own_secs"])
+    if not measured or stage["buffer_fill"] is not None:
+        return card
+    if stage["role"] == "buffer":
+        return card._replace(remark="buffer")
+    return card._replace(remark="no steady work" if stage["calls"] else "not timed")
 
 
 def _own_card(kind: str, name: str, share: float | None = None, secs: float | None = None) -> Card:

@@ -1,10 +1,13 @@
 """The templates, with everything escaped."""
 
+import re
 from typing import Any
 
 import jinja2
 
 from statsagg._diagnosis import units
+
+_WORD_BREAK = re.compile(r"(?=\()|(?<=\.)|(?<=[a-z])(?=[A-Z])|(?<=[a-z]_)(?=[a-z])")
 
 _environment = jinja2.Environment(
     loader=jinja2.PackageLoader("statsagg._picture"),
@@ -20,8 +23,8 @@ _environment.filters.update(
     number=units.number,
     percent=units.percent,
     plural=units.plural,
-    share=lambda share: "<0.1%" if 0 < share < 0.0005 else units.percent(share),
     size=units.size,
+    words=_WORD_BREAK.split,
     extent=lambda share: f"{100 * min(1.0, max(0.0, share)):.2f}%",
 )
 

@@ -57,7 +57,9 @@ def timeline_of(
     times = np.unique([point.time for point in points])
     if len(times) < 3:
         return None
-    times = np.append(times[: -1 : math.ceil(len(times) / _MOST_PERIODS)], times[-1])
+    # Periods of one or two elements would show chance, not the pace. The last may be a stall.
+    most = min(_MOST_PERIODS, max(8, points[-1].elements // 4))
+    times = np.union1d(times[:: math.ceil(len(times) / most)], times[-2:])
     start, end = float(times[0]), float(times[-1])
     edges = (times - start) / (end - start)
     waits, rates = _rates(points, times)
@@ -88,8 +90,10 @@ def timeline_of(
 def _rates(points: Sequence[Progress], times: Floats) -> Floats:
     """Wait share and throughput between each two times, or NaN where the loop did not run."""
     at, *totals = np.array(points).T
+    totals[0] = (totals[0] - 1).clip(0)  # The step on the latest element has not ended.
     elements, wait, step = (np.diff(np.interp(times, at, total)).clip(0) for total in totals)
-    ran = np.where(wait + step > 0, wait + step, np.nan)
+    # A short wait with no step beside it says nothing of shares or rates.
+    ran = np.where((step > 0) | (wait > np.diff(times) / 4), wait + step, np.nan)
     return np.array([wait / ran, elements / ran])
 
 

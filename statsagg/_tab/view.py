@@ -4,6 +4,7 @@ import functools
 import hashlib
 import math
 import os
+import shlex
 import time
 from typing import Any, NamedTuple
 
@@ -81,8 +82,9 @@ class Viewer:
         return self._explain("unreadable", problem)
 
     def _explain(self, case: str, detail: str = "") -> _Drawing:
-        logdir = self._context.logdir or "runs"
-        return _Drawing(render("tab_explanation.html", case=case, detail=detail, logdir=logdir))
+        logdir = os.path.abspath(os.path.expanduser(self._context.logdir or "runs"))
+        quoted = {"in_python": repr(logdir), "in_shell": shlex.quote(logdir)}
+        return _Drawing(render("tab_explanation.html", case=case, detail=detail, logdir=quoted))
 
     def _label(self, name: str) -> str:
         if name != "." or not self._context.logdir:

@@ -66,12 +66,12 @@ def test_tags_stay_text(page):
     for name in AWKWARD_NAMES:
         aggregator.add_to_histogram(name, 1)
         aggregator.add_scalar(f"{name}!", 0.25)
-        aggregator.increment_counter(name, name, 1234)
+        aggregator.increment_counter(f"{name}?", name, 1234)
     page.set_content(aggregator._repr_html_())
     names = sorted(AWKWARD_NAMES)
     assert [row[0] for row in rows(page, "histograms")] == names
     assert rows(page, "scalars") == [[f"{name}!", "0.25"] for name in names]
-    assert rows(page, "counters") == [[f"{name} {name}", "1,234"] for name in names]
+    assert rows(page, "counters") == [[f"{name}? {name}", "1,234"] for name in names]
 
 
 def test_many_tags_are_cut_short_with_a_notice():

@@ -209,7 +209,7 @@ def with_timeline(report, points):
 
 
 def test_charts_show_each_period_and_leave_a_gap_where_nothing_ran(page, show, report):
-    totals = [(0, 0, 0, 0), (600, 6000, 0, 600), (1200, 6000, 0, 600), (1800, 7500, 450, 750)]
+    totals = [(0, 0, 0, 0), (600, 6001, 0, 600), (1200, 6001, 0, 600), (1800, 7501, 450, 750)]
     show(with_timeline(report, (Progress(1e9 + time, *rest) for time, *rest in totals)))
     assert texts(page, ".waiting .period") == [
         "After 10 min: waiting 0%, 10 elements/s",
@@ -218,6 +218,12 @@ def test_charts_show_each_period_and_leave_a_gap_where_nothing_ran(page, show, r
     plot, area = boxes(page, ".waiting .plot, .waiting .area")
     assert area["height"] / plot["height"] == pytest.approx(0.75, abs=0.01)
     assert texts(page, ".waiting text:not(.y)")[-1] == "30 min"
+
+
+def test_long_steps_draw_as_a_steady_pace(report):
+    steps = (Progress(1e9 + 2 * (n + 1), n + 1, 0.02 * (n + 1), 1.98 * n) for n in range(5))
+    html = report_page([with_timeline(report, [Progress(1e9, 0, 0.0, 0.0), *steps])])
+    assert set(re.findall(r"<title>After .*?: (.*?)<", html)) == {"waiting 1.0%, 0.5 elements/s"}
 
 
 _amounts = st.just(0.0) | st.floats(1e-6, 1e7)
