@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
@@ -20,6 +21,7 @@ class Epoch:
         on_first: Callable[[], None] | None = None,
     ) -> None:
         self._meter: Meter | None = meter
+        self._finish = weakref.finalize(self, meter.finish)
         self._context, self._on_first = context, on_first
 
     def start(self, make_iterator: Callable[[], Any]) -> Any:
@@ -45,17 +47,13 @@ class Epoch:
             meter.pause()
             if isinstance(error, StopIteration):
                 self._meter = None
-                meter.finish()
+                self._finish()
             raise
         if self._on_first is not None:
             on_first, self._on_first = self._on_first, None
             on_first()
         meter.deliver(element)
         return element
-
-    def __del__(self) -> None:
-        if self._meter is not None:
-            self._meter.finish()
 
 
 class _MeteredIterator(Proxy):

@@ -53,6 +53,7 @@ class _Loaders:
 
     def __init__(self, aggregator: StatsAggregator) -> None:
         self._aggregator, self._notices = aggregator, Notices()
+        self._replacements: weakref.WeakSet[Any] = weakref.WeakSet()
         self._origins: dict[int, Origin] = {}
         self._watches: dict[int, LoaderWatch] = {}
 
@@ -71,9 +72,9 @@ class _Loaders:
             ("state_dict", self._attaching),
         ):
             method = getattr(kind, name, None)  # It may come from a mixin.
-            if callable(method) and not hasattr(method, "statsagg_watches"):
-                replacement: Any = functools.wraps(method)(wrap(_as_resolved(kind, name)))
-                replacement.statsagg_watches = True
+            if callable(method) and method not in self._replacements:
+                replacement = functools.wraps(method)(wrap(_as_resolved(kind, name)))
+                self._replacements.add(replacement)
                 setattr(kind, name, replacement)
 
     def _noting_origin(self, init: Callable[..., None]) -> Callable[..., None]:
@@ -86,7 +87,9 @@ class _Loaders:
     def _iterating(self, iterate: Callable[[Any], Any]) -> Callable[[Any], Any]:
         def iterating(loader: Any) -> Any:
             # A call through `super` is part of an epoch that the subclass's method has begun.
-            if type(loader).__iter__ is not iterating or not _is_ours(loader):
+            outermost = type(loader).__iter__
+            through_super = outermost is not iterating and outermost in self._replacements
+            if through_super or not _is_ours(loader):
                 return iterate(loader)
             return self._watch(loader).iterate(loader, lambda: iterate(loader))
 
@@ -128,7 +131,8 @@ def _as_resolved(kind: Any, name: str) -> Any:
 
 def _is_ours(loader: Any) -> bool:
     """A loader inside a watched one is part of that one's work."""
-    return current.plan is None and is_loader(loader)
+    by_the_script = hasattr(type(loader), "_statsagg_pipeline")
+    return current.plan is None and not by_the_script and is_loader(loader)
 
 
 def _name(dataset: str, origin: Origin) -> str:

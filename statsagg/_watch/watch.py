@@ -34,7 +34,8 @@ def watch(
     `aggregator`, or else to a new `PullAggregator`.
     `name` is the pipeline's, and its tags' prefix.
     """
-    if not isinstance(loader, Iterable) and not hasattr(type(loader), "__getitem__"):
+    iterable = isinstance(loader, Iterable)
+    if not iterable and not hasattr(type(loader), "__getitem__"):
         raise TypeError(f"loader must be iterable, got {reprlib.repr(loader)}")
     if logdir is not None and not isinstance(logdir, str | os.PathLike):
         raise TypeError(
@@ -45,7 +46,8 @@ def watch(
         raise ValueError("give logdir or aggregator, not both")
     name = None if name is None else as_text(name, "name")
     if _is_watched(loader):
-        _warn_if_redirected(loader, logdir, aggregator)
+        if not _records_to(loader, logdir, aggregator):
+            _warn("this loader is watched already, and goes on recording to its `.aggregator`")
         return loader
     if logdir is not None:
         aggregator = pipeline.aggregator_for(logdir)
@@ -58,6 +60,8 @@ def watch(
 
         if is_loader(loader):
             return view_of(loader, LoaderWatch(_pipeline(aggregator, name, *identify(loader))))
+        if isinstance(loader, sys.modules["torch.utils.data"].Dataset) and not iterable:
+            _warn("a DataLoader only indexes this dataset, which records nothing; watch the loader")
     return watch_iterable(loader, _pipeline(aggregator, name, name_and_location(loader)[0], None))
 
 
@@ -83,14 +87,13 @@ def _is_watched(loader: object) -> bool:
     return inspect.getattr_static(type(loader), "_statsagg_pipeline", None) is not None
 
 
-def _warn_if_redirected(
+def _records_to(
     loader: Any, logdir: str | os.PathLike[str] | None, aggregator: StatsAggregator | None
-) -> None:
-    if aggregator not in (None, loader.aggregator) or (
-        logdir is not None and not pipeline.writes_to(loader.aggregator, logdir)
-    ):
-        warnings.warn(
-            "statsagg: this loader is watched already, and goes on recording to its `.aggregator`",
-            RuntimeWarning,
-            stacklevel=3,
-        )
+) -> bool:
+    if logdir is not None:
+        return pipeline.writes_to(loader.aggregator, logdir)
+    return aggregator is None or aggregator is loader.aggregator
+
+
+def _warn(message: str) -> None:
+    warnings.warn(f"statsagg: {message}", RuntimeWarning, stacklevel=3)

@@ -135,6 +135,19 @@ def test_two_ranks_write_their_own_runs_and_gather(tmp_path):
     assert sa.diagnose(tmp_path / "own").bottleneck.host == "rank 1"
 
 
+def test_exit_in_mid_epoch_is_quiet_and_loses_nothing(tmp_path):
+    source = """
+        import statsagg as sa
+        from torch.utils.data import DataLoader
+
+        loader = DataLoader(range(99), num_workers=1, persistent_workers=True)
+        batches = iter(sa.watch(loader, "logs"))
+        next(batches), next(batches)
+    """
+    assert python(tmp_path, write(tmp_path / "job.py", source)) == ("", "")
+    assert counts(tmp_path / "logs")["consumer::bytes_produced"] == 2
+
+
 def test_gather_without_ranks_is_the_snapshot():
     aggregator = sa.PullAggregator()
     aggregator.add_to_histogram("h", 1)

@@ -332,6 +332,11 @@ def test_a_loader_behind_an_adapter_is_seen(num_workers):
     assert (batches_seen(watched.aggregator), calls(watched.aggregator)["double"]) == (3, 24)
 
 
+def test_watching_a_dataset_in_place_of_its_loader_is_pointed_out():
+    with pytest.warns(RuntimeWarning, match="watch the loader"):
+        sa.watch(Numbers())
+
+
 def test_default_names_tell_loaders_apart_but_survive_rebuilding():
     aggregator = sa.PullAggregator()
     for _ in range(3):
