@@ -1,15 +1,17 @@
 """Lets a stage that is made on import find its aggregator again in a spawned worker.
 
 The worker imports the module anew, and so makes an aggregator that nobody reads. The parent leaves
-a marker, named after the line that made the stage, in the directory that its aggregator shares.
+a marker, named after the lines that made the stage, in the directory that its aggregator shares.
 """
 
 import hashlib
 import inspect
 import json
 import multiprocessing
+import sys
+import traceback
+from collections.abc import Iterator
 from contextlib import suppress
-from types import FrameType
 
 from statsagg._core import exchange
 from statsagg._core.aggregator import StatsAggregator
@@ -18,18 +20,25 @@ from statsagg._core.store import copy_of
 from statsagg._measure import machine
 
 
-def leave_marker(aggregator: StatsAggregator | None, name: str, caller: FrameType) -> str | None:
-    """The marker's name, or None where importing a module would not make the stage again."""
-    if not isinstance(aggregator, PullAggregator) or caller.f_code.co_flags & inspect.CO_OPTIMIZED:
+def leave_marker(aggregator: StatsAggregator | None, name: str) -> str | None:
+    """The marker's name, if the aggregator is of a kind that other processes can feed."""
+    if not isinstance(aggregator, PullAggregator):
         return None
-    module = str(caller.f_globals.get("__name__")).replace("__mp_main__", "__main__")
-    line = json.dumps([module, caller.f_lineno, name])
-    marker = hashlib.sha256(line.encode()).hexdigest()[:32] + ".stage"
+    lines = json.dumps([name, *_lines_from_module()])
+    marker = hashlib.sha256(lines.encode()).hexdigest()[:32] + ".stage"
     store = aggregator._store
     if not store.is_copy and (directory := store.share()) is not None:
         with suppress(OSError):
             (directory / marker).write_text(json.dumps([store.identity, machine.rank()]))
     return marker
+
+
+def _lines_from_module() -> Iterator[tuple[str, int]]:
+    """The call stack, up to the nearest line at the top level of a module or class."""
+    for frame, line in traceback.walk_stack(sys._getframe(1)):
+        yield str(frame.f_globals.get("__name__")).replace("__mp_main__", "__main__"), line
+        if not frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+            return
 
 
 def parents_aggregator(marker: str) -> PullAggregator | None:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import copy
-import functools
 import importlib
 import inspect
+import operator
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from time import perf_counter
 from types import FunctionType
-from typing import Any, TypeVar, cast, overload
+from typing import Any, TypeVar, overload
 
 from statsagg._core import arguments
 from statsagg._core.aggregator import StatsAggregator
@@ -21,7 +22,7 @@ from statsagg._measure.scope import Phase, Scope
 from statsagg._measure.timer import Timer, running
 from statsagg._watch import reimport
 from statsagg._watch.patches import active
-from statsagg._watch.proxy import FunctionProxy, Proxy, itself
+from statsagg._watch.proxy import CACHED_FUNCTION, FunctionProxy, Proxy, itself
 from statsagg_writers.arguments import as_text
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -36,7 +37,7 @@ def stage(
     *, aggregator: StatsAggregator | None = None, name: str | None = None
 ) -> Callable[[_F], _F]: ...
 def stage(
-    function: Any = None, /, *, aggregator: StatsAggregator | None = None, name: str | None = None
+    function: Any = ..., /, *, aggregator: StatsAggregator | None = None, name: str | None = None
 ) -> Any:
     """The same function, with the time of each call in `<name>::execution_time`. Also a decorator.
 
@@ -46,20 +47,19 @@ def stage(
     check_aggregator(aggregator)
     name = None if name is None else as_text(name, "name")
 
-    def decorate(function: Any, depth: int = 1) -> Any:
+    def decorate(function: Any) -> Any:
         arguments.function(function, "function")
         if isinstance(function, staticmethod):
-            return staticmethod(decorate(function.__func__, depth + 1))
+            return staticmethod(decorate(function.__func__))
         if is_stage(function):
             earlier = function._statsagg_timing
             return _staged(
                 function.__wrapped__, aggregator or earlier.aggregator, name or earlier.name
             )
         title = name or name_and_location(function)[0]
-        marker = reimport.leave_marker(aggregator, title, sys._getframe(depth))
-        return _staged(function, aggregator, title, marker)
+        return _staged(function, aggregator, title, reimport.leave_marker(aggregator, title))
 
-    return decorate if function is None else decorate(function, 2)
+    return decorate if function is ... else decorate(function)
 
 
 def check_aggregator(aggregator: object) -> None:
@@ -186,11 +186,13 @@ class _Stage(FunctionProxy):
         if pickler.startswith("datasets."):
             # Hugging Face names its cache files by this, so it must not vary from run to run.
             return itself, (function,)
-        if type(function) is FunctionType and "cloudpickle" not in pickler:
+        by_value = type(function) is FunctionType and "cloudpickle" in pickler
+        if type(function) in (FunctionType, CACHED_FUNCTION) and not by_value:
             place = function.__module__, function.__qualname__
             # Pickle saves a function by name, and refuses if the name now means this stage.
-            if "<" not in place[1] and is_stage(_find(*place, default=None)):
-                return _staged_by_name, (*place, *settings)
+            with suppress(AttributeError):
+                if is_stage(_find(*place)):
+                    return _staged_by_name, (*place, *settings)
         return _staged, (function, *settings)
 
 
@@ -213,11 +215,8 @@ def _staged_by_name(
     return _staged(found.__wrapped__ if is_stage(found) else found, aggregator, name)
 
 
-def _find(module: str, path: str, **default: None) -> Any:
-    def step(owner: object, name: str) -> Any:
-        return getattr(owner, name, *default.values())
-
-    return functools.reduce(step, path.split("."), cast(Any, sys.modules.get(module)))
+def _find(module: str, path: str) -> Any:
+    return operator.attrgetter(path)(sys.modules.get(module))
 
 
 class _TimedGenerator(Proxy):

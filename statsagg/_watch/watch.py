@@ -7,7 +7,7 @@ import os
 import reprlib
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -59,18 +59,27 @@ def watch(
         from statsagg._watch.loader import LoaderWatch, identify, is_loader, view_of
 
         if is_loader(loader):
-            return view_of(loader, LoaderWatch(_pipeline(aggregator, name, *identify(loader))))
+            return view_of(loader, LoaderWatch(_pipeline(loader, aggregator, name, identify)))
         if isinstance(loader, sys.modules["torch.utils.data"].Dataset) and not iterable:
             _warn("a DataLoader only indexes this dataset, which records nothing; watch the loader")
-    return watch_iterable(loader, _pipeline(aggregator, name, name_and_location(loader)[0], None))
+    return watch_iterable(loader, _pipeline(loader, aggregator, name, _identify_iterable))
 
 
 def _pipeline(
-    aggregator: StatsAggregator, name: str | None, default: str, shape: Any
+    loader: Any,
+    aggregator: StatsAggregator,
+    name: str | None,
+    identify: Callable[[Any], tuple[str, Hashable]],
 ) -> pipeline.Pipeline:
     if name:
         return pipeline.Pipeline(aggregator, name, prefix=name)
+    default, shape = identify(loader)
     return pipeline.unnamed(aggregator, default, pipeline.Origin.here(), shape)
+
+
+def _identify_iterable(iterable: object) -> tuple[str, None]:
+    name, _ = name_and_location(iterable)  # A generator has its function's name.
+    return name, None
 
 
 def _watch_dataset(dataset: Dataset, aggregator: StatsAggregator, name: str | None) -> Dataset:

@@ -122,7 +122,7 @@ def test_a_pickled_stage_still_records(dumps):
 
 def test_a_stage_made_on_import_reaches_its_parent_from_spawned_workers(tmp_path):
     source = """
-        import json, multiprocessing, statsagg as sa
+        import functools, json, multiprocessing, statsagg as sa
 
         aggregator = sa.PushAggregator("logs")
 
@@ -130,22 +130,34 @@ def test_a_stage_made_on_import_reaches_its_parent_from_spawned_workers(tmp_path
         def decode(value):
             return value
 
+        def timed(function):
+            return sa.stage(function, aggregator=aggregator)
+
+        @timed
+        @functools.lru_cache
+        def look_up(value):
+            return value
+
         def resize(value):
             return value
 
         def by_its_global_name(value):
-            return decode(value)
+            return decode(look_up(value))
 
         if __name__ == "__main__":
             resize = sa.stage(resize, aggregator=aggregator)
             for method in "spawn", "forkserver":
                 with multiprocessing.get_context(method).Pool(1) as pool:
-                    for function in by_its_global_name, decode, resize:
+                    for function in by_its_global_name, decode, look_up, resize:
                         assert pool.map(function, range(5)) == list(range(5))
             print(json.dumps({t: h.count for t, h in aggregator.snapshot().histograms.items()}))
     """
     output, errors = python(tmp_path, write(tmp_path / "job.py", source))
-    assert json.loads(output) == {"decode::execution_time": 20, "resize::execution_time": 10}
+    assert json.loads(output) == {
+        "decode::execution_time": 20,
+        "look_up::execution_time": 20,
+        "resize::execution_time": 10,
+    }
     assert (errors, len(list((tmp_path / "logs").iterdir()))) == ("", 1)
 
 

@@ -384,7 +384,7 @@ def test_a_users_own_aggregator_gets_every_sample():
         (lambda: sa.watch([], aggregator="runs"), TypeError, "aggregator must be.*'runs'"),
         (lambda: sa.watch([], "runs", aggregator=Listener()), ValueError, "not both"),
         (lambda: sa.watch([], name=3), TypeError, "name must be"),
-        (lambda: sa.stage("decode"), TypeError, "function must be callable, got 'decode'"),
+        (lambda: sa.stage(None), TypeError, "function must be callable, got None"),
         (lambda: sa.stage(abs, aggregator=3), TypeError, "aggregator must be"),
         (lambda: sa.gather([]), TypeError, "aggregator must be"),
     ],
