@@ -7,23 +7,10 @@ import sys
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
-from statsagg_writers.buckets import LIMITS, Floats
+from statsagg_writers.buckets import LIMITS, Floats, count_buckets
 
 _LARGEST = sys.float_info.max
-_UPPER_LIMITS = np.append(LIMITS[:-1], math.inf)  # The last bucket also takes the largest float.
-# Floats that share their top 16 bits lie within 7% of each other, so in at most two buckets.
-_LOW_BITS = np.uint64(48)
-
-
-def _lowest_buckets() -> NDArray[np.intp]:
-    lowest = np.arange(2**16, dtype=np.uint64) << _LOW_BITS
-    lowest[2**15 :] += np.uint64(2**48 - 1)  # Negative floats fall as their bits rise.
-    return _UPPER_LIMITS.searchsorted(lowest.view(np.float64), "right")
-
-
-_LOWEST_BUCKETS = _lowest_buckets()
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,15 +79,7 @@ def histogram_of(values: Floats) -> Histogram:
     with np.errstate(all="ignore"):  # Sums may overflow, as TensorFlow's do.
         total, squares = float(finite.sum()), float((finite * finite).sum())
     low, high = float(finite.min()) + 0.0, float(finite.max()) + 0.0  # Turns -0.0 into 0.0.
-    return Histogram(len(finite), total, low, high, squares, non_finite, *_count(finite))
-
-
-def _count(finite: Floats) -> tuple[int, Floats]:
-    """The first bucket in use and the counts from there. Sorting takes twice as long."""
-    indices = _LOWEST_BUCKETS.take((finite.view(np.uint64) >> _LOW_BITS).view(np.int64))
-    indices += finite >= _UPPER_LIMITS.take(indices)
-    first = int(indices.min())
-    return first, np.bincount(indices)[first:].astype(np.float64)
+    return Histogram(len(finite), total, low, high, squares, non_finite, *count_buckets(finite))
 
 
 def buckets(histogram: Histogram) -> tuple[Floats, Floats]:

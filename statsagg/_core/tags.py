@@ -18,6 +18,8 @@ WAIT_TIME = "wait_time"
 STEP_TIME = "step_time"
 STARTUP_TIME = "startup_time"
 BUSY_SHARE = "busy_share"
+WAIT_SHARE = "wait_share"
+THROUGHPUT = "throughput"
 
 CONSUMER = "consumer"
 """The stage under which the loop that takes the elements records."""
@@ -69,6 +71,8 @@ MEANINGS = {
     BUFFER_UTILIZATION: Meaning("Fill of the buffer as the consumer arrives", "share, 0 to 1"),
     THREAD_UTILIZATION: Meaning("Busy time of the threads over their time", "share, 0 to 1"),
     BUSY_SHARE: Meaning("Busy time of this worker over its time", "share, 0 to 1"),
+    WAIT_SHARE: Meaning("Time that the consumer waited, of the period", "share, 0 to 1"),
+    THROUGHPUT: Meaning("What the consumer got in the period", "elements a second"),
     FEATURES: Meaning("Features in one Example, requested or not", "features"),
     FEATURE_VALUES: Meaning("Values read from one Example", "values"),
     EXAMPLES: Meaning("Examples parsed", "examples"),
@@ -96,6 +100,10 @@ def counter_name(counter_prefix: str, prefix: str, name: str) -> str:
 
 def counter_tag(name: str, label: str) -> str:
     return f"{name}/{label}"
+
+
+def overview_tag(pipeline: str, measure: str) -> str:
+    return f"input_pipeline/{pipeline}/{measure}"
 
 
 def period_tag(tag: str, view: str) -> str:

@@ -9,6 +9,7 @@ import itertools
 import math
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -155,7 +156,8 @@ class Dataset:
             size=arguments.integer(batch_size, "batch_size", least=1),
             drop=drop_remainder,
         )
-        return self._then(run, "map", "MapAndBatch", name, map_func, threads, "function")
+        mapped = self._then(run, "map", "MapAndBatch", name, map_func, threads, "function")
+        return self._ending_in(replace(mapped._node, stacks=True))
 
     def filter(self, predicate: Function, *, name: str | None = None) -> Dataset:
         run = partial(sequential.filtering, predicate=_one_argument(predicate, "predicate"))
@@ -170,7 +172,7 @@ class Dataset:
         return self._then(run, "batch", "Batch", name)
 
     def unbatch(self, *, name: str | None = None) -> Dataset:
-        return self._then(sequential.unbatching, "batch", "Unbatch", name)
+        return self._then(sequential.unbatching, "unbatch", "Unbatch", name)
 
     def prefetch(self, buffer_size: int, *, name: str | None = None) -> Dataset:
         """Run everything upstream on a thread, up to `buffer_size` elements ahead."""

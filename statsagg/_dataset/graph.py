@@ -45,6 +45,8 @@ class Node:
     attachment: StatsOptions | None = None
     """Where the statistics of this stage and those upstream go instead."""
     depth: int = 1
+    stacks: bool = False
+    """Whether it also batches, which is a stage of its own to diagnosis."""
 
 
 def upstream_first(node: Node) -> Iterator[Node]:
@@ -102,6 +104,8 @@ class Site:
         self._upstream = self._inner = replace(place, feeds=self.name)
         if node.threads:
             self._move_to_threads()
+        if node.stacks:
+            self._info = self._info._replace(feeds=f"{self.name} stacking")
         self.inputs = [Site(each, self._upstream, names) for each in reversed(node.inputs)][::-1]
         if self.scope is not None:
             self.scope.describe(self._info)
@@ -138,12 +142,13 @@ class Site:
         timer = self.timer(shown=shown)
         return timer.call if timer else untimed
 
-    def helper(self, what: str, role: str) -> Call:
-        """As `caller`, for work that a threaded stage does on the thread that it feeds."""
+    def stacker(self) -> Call:
+        """As `caller`, for the batching that follows on the thread that this stage feeds."""
         if self.scope is None:
             return untimed
-        place, name = self._place, f"{self.name} {what}"
-        info = StageInfo(name, role, self.node.location, 0, self.name, place.group, place.lanes)
+        place, name, order = self._place, f"{self.name} stacking", self._info.order
+        info = StageInfo(name, "batch", None, order, place.feeds, place.group, place.lanes)
+        self.scope.describe(info)
         return Timer(self.scope, info, shown=False).call
 
     def recorder(self, kind: Kind, measure: str, tag: str | None = None) -> Recorder:

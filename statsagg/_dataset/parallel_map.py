@@ -97,4 +97,4 @@ def mapping_and_batching(
     site: Site, stop: Stop, function: Callable[[Any], Any], threads: int, size: int, drop: bool
 ) -> Elements:
     mapped = mapping_in_parallel(site, stop, function, threads, ahead=size)
-    return in_batches(site, site.helper("stacking", "batch"), mapped, size, drop)
+    return in_batches(site, site.stacker(), mapped, size, drop)

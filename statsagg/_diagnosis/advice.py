@@ -55,6 +55,13 @@ def sweep(finding: Finding) -> Sweep | None:
     return Sweep(stage, current, {n: predictor.throughput(each) for n, each in changes.items()})
 
 
+def recommended(finding: Finding, swept: Sweep) -> int | None:
+    """The count that the advice names, if it names one."""
+    stage = finding.bottleneck
+    other_cause = stage is None or stage.role == "handover" or slow_worker(finding.model)
+    return swept.best if swept.helps and not other_cause else None
+
+
 def advise(finding: Finding, swept: Sweep | None) -> list[str]:
     """What costs most comes first."""
     model, steady = finding.model, list(_on_steady_state(finding, swept))
@@ -88,9 +95,17 @@ def _stage_to_widen(finding: Finding) -> StageModel | None:
     model, stage = finding.model, finding.bottleneck
     if stage is None or model.kind == "iterable":
         return None
-    if stage.role in ("map", "interleave"):
+    if stage.role == "map":
         return stage
-    return next((other for other in model.stages if other.pool == stage.group), None)
+    for other in model.stages:
+        if other.role == "interleave" and stage.key in model.upstream_of(other):
+            # An interleave's function is called once for each element of its outer input.
+            inner = (
+                other.pool is None and other.group == stage.group and stage.calls > 2 * other.calls
+            )
+            if inner or other.pool == stage.group:
+                return other
+    return None
 
 
 def _placed(stage: StageModel) -> str:
@@ -181,7 +196,7 @@ def _on_stage(finding: Finding, stage: StageModel, swept: Sweep | None) -> Itera
     elif swept is not None:
         yield _on_parallelism(model, stage, swept, predictor)
     else:
-        yield stage.suggestion or _on_serial_stage(model, stage)
+        yield _on_serial_stage(model, stage)
     yield from _on_overlap(finding, predictor)
     if slow is None:
         faster = predictor.throughput(Change(speedup={stage.key: 2.0}))
@@ -211,8 +226,9 @@ def _on_parallelism(
     if swept.helps:
         setting = f"num_workers={swept.best}"
         if widened is not None:
-            cycle = ", with a cycle_length as large" if widened.role == "interleave" else ""
-            setting = f"num_parallel_calls={swept.best} on {widened.name}{cycle}"
+            setting = f"num_parallel_calls={swept.best} on {model.label(widened)}"
+            if widened.role == "interleave":
+                setting += ", as an interleave with a cycle_length as large"
         gain = _gain(model, swept.throughputs[swept.best])
         gain += ", if the host has the cores" if model.cores is None else ""
         then = {
@@ -239,10 +255,13 @@ def _nature(model: PipelineModel, stage: StageModel) -> str:
 
 
 def _on_serial_stage(model: PipelineModel, stage: StageModel) -> str:
+    if stage.suggestion is not None and stage.role != "interleave":
+        return stage.suggestion
     if model.kind == "iterable":
         return f"{_nature(model, stage)}Run it on more workers or threads, if the library can."
     how = {
         "source": "Read several files at once, with interleave(..., num_parallel_calls=N).",
+        "interleave": "Move the work of its function into a parallel map, or the inner dataset.",
         "filter": "Compute its condition in a parallel map, and filter on the result.",
     }
     otherwise = "Move its work into a parallel map, or put prefetch() on both sides of it."

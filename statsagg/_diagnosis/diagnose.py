@@ -65,12 +65,12 @@ def models_from_paths(
     index.update(files, advance)
     if histories := index.histories():
         for damage in index.damage:
-            warnings.warn(f"statsagg: {damage}", RuntimeWarning, stacklevel=3)
+            warnings.warn(f"statsagg: {damage.message}", RuntimeWarning, stacklevel=3)
         return models_from_histories(histories, start_time, end_time)
 
     profiles += (profile for path in others for profile in _latest_profiles(path))
     if not profiles:
-        raise ValueError(index.damage[0] if index.damage else _nothing_in(named, files))
+        raise ValueError(index.damage[0].message if index.damage else _nothing_in(named, files))
     _refuse_times(start_time, end_time)
     return models_from_profiles(profiles, lambda share: advance(share / len(profiles)))
 

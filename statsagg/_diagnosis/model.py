@@ -25,8 +25,8 @@ class StageModel:
 
     name: str
     role: str
-    """What it does: source, map, filter, batch, interleave, buffer, fetch, transform, collate,
-    handover, function or other."""
+    """What it does: source, map, filter, batch, unbatch, interleave, buffer, fetch, transform,
+    collate, handover, function or other."""
     type: BottleneckType
     key: str
     """Unique in the pipeline, where `name` need not be."""
@@ -114,10 +114,23 @@ class PipelineModel:
 
     @property
     def unit(self) -> str:
-        return "batch" if self.kind == "dataloader" else "element"
+        roles = [stage.role for stage in self.stages if stage.role in ("batch", "unbatch")]
+        return "batch" if self.kind == "dataloader" or roles[-1:] == ["batch"] else "element"
 
     def stages_in(self, group: str) -> list[StageModel]:
         return [stage for stage in self.stages if stage.group == group]
+
+    def upstream_of(self, stage: StageModel) -> set[str]:
+        keys = set(stage.inputs)
+        for other in reversed(self.stages):
+            if other.key in keys:
+                keys.update(other.inputs)
+        return keys
+
+    def label(self, stage: StageModel) -> str:
+        """Its name, with its place if another stage has the same."""
+        repeated = sum(other.name == stage.name for other in self.stages) > 1
+        return f"{stage.name} ({stage.location})" if repeated else stage.name
 
     def paced_secs(self, stage: StageModel) -> float:
         """The part of the period that it takes, given the lanes that it runs on."""

@@ -12,6 +12,12 @@ from statsagg._proto.record_pb2 import Record
 from statsagg_writers.records import FRAMING_BYTES, RecordError, read_records
 
 
+class Damage(NamedTuple):
+    message: str
+    torn: bool
+    """Whether the file only ends inside a record."""
+
+
 class Place(NamedTuple):
     time: float
     file: Path
@@ -51,7 +57,7 @@ class _File:
     read_to: int = 0
     """Where the last statsagg record ends."""
     size: int = -1
-    damage: str | None = None
+    damage: Damage | None = None
     records: list[tuple[Place, Record]] = field(default_factory=list)
 
 
@@ -79,7 +85,7 @@ class RecordIndex:
             advance((status.st_size - done) / total)
 
     @property
-    def damage(self) -> list[str]:
+    def damage(self) -> list[Damage]:
         return [known.damage for known in self._files.values() if known.damage]
 
     def histories(self) -> list[History]:
@@ -109,6 +115,6 @@ def _read_on(path: Path, known: _File) -> Iterator[int]:
                 known.read_to = offset + len(event) + FRAMING_BYTES
                 yield known.read_to
         except RecordError as error:
-            known.damage = f"{error}. What comes before it was read."
+            known.damage = Damage(f"{error}. What comes before it was read.", error.torn)
         except ValueError as error:
-            known.damage = f"{path}: {error}. What comes before it was read."
+            known.damage = Damage(f"{path}: {error}. What comes before it was read.", torn=False)

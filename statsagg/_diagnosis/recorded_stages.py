@@ -17,7 +17,8 @@ _TYPES = {
         BottleneckType.SLOW_TRANSFORMATION_WITH_PARALLEL_VERSION,
     ),
     **dict.fromkeys(
-        ["filter", "batch", "collate"], BottleneckType.SLOW_TRANSFORMATION_WITHOUT_PARALLEL_VERSION
+        ["filter", "batch", "unbatch", "collate"],
+        BottleneckType.SLOW_TRANSFORMATION_WITHOUT_PARALLEL_VERSION,
     ),
 }
 _LARGE_BATCH_BYTES = 4e6

@@ -137,7 +137,7 @@ class Report(Displayable):
                 "knob": "num_workers" if swept.stage is None else "threads",
                 "stage": swept.stage and swept.stage.name,
                 "current": swept.current,
-                "recommended": swept.best if self.input_bound and swept.helps else None,
+                "recommended": advice.recommended(found, swept),
                 "throughputs": [list(pair) for pair in swept.throughputs.items()],
             },
             "hosts": [

@@ -139,19 +139,14 @@ class Predictor:
         if stage.pool is not None:
             lanes[stage.pool] = max(1, lanes[stage.pool] // stage.threads) * threads
             return
-        # A parallel stage takes its input on a thread of its own too.
         group, pool, feeder = work[stage.key].group, f"\0{stage.key}", f"\0\0{stage.key}"
-        upstream = [key for key in self._upstream(stage) if work[key].group == group]
+        upstream = [key for key in self._model.upstream_of(stage) if work[key].group == group]
         lanes[feeder], lanes[pool] = lanes.get(group, 1), lanes.get(group, 1) * threads
-        _move(work, upstream, pool if stage.role == "interleave" else feeder)
-        _move(work, [stage.key], pool)
-
-    def _upstream(self, stage: StageModel) -> set[str]:
-        keys = set(stage.inputs)
-        for other in reversed(self._model.stages):
-            if other.key in keys:
-                keys.update(other.inputs)
-        return keys
+        if stage.role == "interleave":  # Its threads run the inner datasets, not its function.
+            _move(work, upstream, pool)
+        else:  # A parallel map takes its input on a thread of its own too.
+            _move(work, upstream, feeder)
+            _move(work, [stage.key], pool)
 
 
 def _move(work: dict[str, _Work], keys: list[str], group: str) -> None:

@@ -23,10 +23,8 @@ def verdict(finding: Finding, several_hosts: bool) -> str:
         return f"Stalled: {job} has been waiting {stalled} for its next {model.unit}."
     if finding.cause is Cause.UNTIMED:
         return f"Input-bound: {waits}, on work that is not timed{_startup_clause(model)}."
-    what = stage.name
-    if sum(other.name == stage.name for other in model.stages) > 1:
-        what = f"{stage.name} ({stage.location})"
-    elif stage.role == "handover" and model.kind == "dataloader":
+    what = model.label(stage)
+    if stage.role == "handover" and model.kind == "dataloader":
         what = f"the hand-over from the workers, {stage.name}"
     slow = slow_worker(model)
     where = f", in worker {slow[0]}" if slow else ""

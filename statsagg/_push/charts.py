@@ -12,6 +12,7 @@ from tensorboard.plugins.custom_scalar import layout_pb2
 
 from statsagg._core import tags
 from statsagg._core.histogram import Histogram, buckets
+from statsagg._core.series import Progress
 from statsagg._core.summary import encode_histogram
 from statsagg._formats import record
 
@@ -22,7 +23,7 @@ _QUANTILES = {"p50": 0.5, "p90": 0.9, "p99": 0.99}
 _MOST_LOG_BUCKETS = 30  # TensorBoard draws no more.
 
 
-def cumulative(tag: str, value: Histogram | float, meaning: tags.Meaning) -> Chart:
+def as_it_stands(tag: str, value: Histogram | float, meaning: tags.Meaning) -> Chart:
     if not isinstance(value, Histogram):
         return Summary.Value(tag=tag, simple_value=value), f"{meaning.text} ({meaning.unit})."
     histo = encode_histogram(value, *buckets(value))
@@ -37,7 +38,10 @@ def of_period(tag: str, added: Histogram, secs: float, meaning: tags.Meaning) ->
         return
     for view, q in _QUANTILES.items():
         value = Summary.Value(tag=tags.period_tag(tag, view), simple_value=added.quantile(q))
-        yield value, f"{meaning.text}: percentile {view[1:]} of the period ({meaning.unit})."
+        description = f"{meaning.text}: percentile {view[1:]} of the period ({meaning.unit})."
+        yield value, description
+        if meaning.per_second and (copy := _chartable(value.tag)) != value.tag:
+            yield Summary.Value(tag=copy, simple_value=added.quantile(q)), description
     if meaning.per_second:
         logs = _log10(added, floor=meaning.per_second * 1e-9)
         value = Summary.Value(tag=tags.period_tag(tag, "log10"), histo=logs)
@@ -65,7 +69,7 @@ def layout(times: Iterable[tuple[str, str]]) -> Chart:
         layout_pb2.Chart(
             title=f"{tag} ({unit})",
             multiline=layout_pb2.MultilineChartContent(
-                tag=[f"{re.escape(tags.period_tag(tag, view))}$" for view in _QUANTILES]
+                tag=[f"{re.escape(_chartable(tags.period_tag(tag, view)))}$" for view in _QUANTILES]
             ),
         )
         for tag, unit in times
@@ -73,6 +77,22 @@ def layout(times: Iterable[tuple[str, str]]) -> Chart:
     category = layout_pb2.Category(title="Input pipeline: p50, p90 and p99", chart=charts)
     serialized = layout_pb2.Layout(category=[category]).SerializeToString()
     return _blob("custom_scalars__config__", "custom_scalars", serialized), "Chart layout."
+
+
+def _chartable(tag: str) -> str:
+    """The Custom Scalars tab takes what follows a "(" for the run's name, and draws nothing."""
+    return f"custom_scalars/{tag.replace('(', '[').replace(')', ']')}" if "(" in tag else tag
+
+
+def of_consumer(pipeline: str, now: Progress, before: Progress) -> Iterator[Chart]:
+    """The two numbers that matter most, over one period."""
+    wait_secs = max(0.0, now.wait_secs - before.wait_secs)
+    if (secs := wait_secs + now.consumer_secs - before.consumer_secs) > 0:
+        for measure, number in (
+            (tags.WAIT_SHARE, wait_secs / secs),
+            (tags.THROUGHPUT, (now.elements - before.elements) / secs),
+        ):
+            yield as_it_stands(tags.overview_tag(pipeline, measure), number, tags.MEANINGS[measure])
 
 
 def stored_record(serialized: bytes) -> Summary.Value:

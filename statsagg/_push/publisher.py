@@ -1,5 +1,6 @@
 """Turns what has changed since the last write into events."""
 
+import itertools
 import time
 import uuid
 from collections import defaultdict
@@ -11,8 +12,8 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from statsagg._core import tags
 from statsagg._core.histogram import EMPTY, Histogram, histogram_of, since
 from statsagg._core.notices import Notices
-from statsagg._core.progress import in_pipeline
-from statsagg._core.series import Kind, Reading, Series, Value, Values
+from statsagg._core.progress import in_pipeline, steady_progress
+from statsagg._core.series import Kind, PipelineKey, Progress, Reading, Series, Value, Values
 from statsagg._formats import record
 from statsagg._push import charts, verdict
 from statsagg._push.charts import Chart
@@ -23,6 +24,7 @@ from statsagg._push.updates import Update
 from statsagg_writers.values import conform
 
 _Points = Iterable[tuple[int, Chart]]
+_AT_THE_START = Progress(0.0, 0, 0.0, 0.0)
 
 
 class Publisher:
@@ -33,6 +35,7 @@ class Publisher:
         self._period_start = time.monotonic()
         self._notices = Notices()
         self._at_last_period: dict[str, Shown] = {}
+        self._progress: dict[PipelineKey, Progress] = {}
         self._updated: dict[str, Shown] = {}
         """With a period of 0, the totals that the file shows."""
         self._use(sink)
@@ -81,7 +84,7 @@ class Publisher:
         self._notice_new_file()
         for tag in add_to(self._updated, series, value):
             shown = self._updated[tag]
-            chart = charts.cumulative(tag, shown.plotted, shown.meaning)
+            chart = charts.as_it_stands(tag, shown.plotted, shown.meaning)
             self._write([(self._current_steps().of_update(tag, step), chart)])
 
     def write_period(self, values: Values) -> OSError | None:
@@ -119,10 +122,12 @@ class Publisher:
             or shown.pipelines & running
             or shown != self._at_last_period.get(tag)
         }
-        self._write(self._statistics(due, by_tag, now - self._period_start))
+        progress = steady_progress(values, now)
+        statistics = self._statistics(due, by_tag, now - self._period_start)
+        self._write(itertools.chain(statistics, self._consumers(progress)))
         self._write(self._overviews(values, by_tag))
         if (failure := self.commit()) is None:
-            self._written, self._at_last_period = values, by_tag
+            self._written, self._at_last_period, self._progress = values, by_tag, progress
         return failure
 
     def _notice_new_file(self) -> None:
@@ -137,13 +142,20 @@ class Publisher:
             behind = self._behind(tag, shown) or tag not in self._described
             step = steps.of_period(tag, shown.pipelines)
             if behind:
-                yield step, charts.cumulative(tag, shown.plotted, shown.meaning)
+                yield step, charts.as_it_stands(tag, shown.plotted, shown.meaning)
             if isinstance(shown.value, Histogram):
                 before = self._at_last_period.get(tag)
                 earlier = before.value if before and isinstance(before.value, Histogram) else EMPTY
                 added = since(shown.value, earlier)
                 views = charts.of_period(tag, added, secs, shown.meaning)
                 yield from ((step, view) for view in views if view[0].tag not in taken)
+
+    def _consumers(self, progress: dict[PipelineKey, Progress]) -> _Points:
+        several_hosts = len({host for host, name in progress if name}) > 1
+        for key, now in progress.items():
+            name = "/".join(reversed(key)) if several_hosts else key[1]
+            for chart in charts.of_consumer(name, now, self._progress.get(key, _AT_THE_START)):
+                yield self._current_steps().of_period(chart[0].tag, [key]), chart
 
     def _behind(self, tag: str, shown: Shown) -> bool:
         """Whether single updates left something out: a worker's, or ones that found no room."""

@@ -13,7 +13,6 @@ from statsagg._watch.pipeline import RUN
 from statsagg_writers.reader import own_event_files
 
 _SUB_RUNS = re.compile(rf"(/{RUN})?(/rank-\d+|/process-\d+-[0-9a-f]+)*$")
-_TORN = "still being written"
 
 
 class Job(NamedTuple):
@@ -59,4 +58,4 @@ class Follower:
     @property
     def damage(self) -> list[str]:
         """A file that ends inside a record is normal while it is written."""
-        return [damage for damage in self._index.damage if _TORN not in damage]
+        return [damage.message for damage in self._index.damage if not damage.torn]

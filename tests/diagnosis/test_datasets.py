@@ -62,6 +62,27 @@ def test_a_slow_branch_and_a_slow_inner_dataset(diagnosed):
     assert report.predict(parallelism={"inner": 1}) < 0.7 * report.throughput
 
 
+def test_a_slow_source_in_a_flat_map_should_be_interleaved(diagnosed):
+    def read(_):
+        return sa.Dataset.from_generator(lambda: map(decode, range(8)))
+
+    report = diagnosed(sa.Dataset.range(4).flat_map(read))
+    assert "on FlatMap(read), as an interleave" in report.advice[0]
+    assert report.predict(parallelism={"read": 4}) > 2.5 * report.throughput
+
+
+def test_threads_do_not_run_an_interleave_s_own_function(diagnosed):
+    report = diagnosed(sa.Dataset.range(20).interleave(lambda x: sa.Dataset.range(decode(1)), 2))
+    assert report.bottleneck.role == "interleave"
+    assert "num_parallel_calls" not in str(report)
+
+
+def test_map_and_batch_maps_and_then_stacks(diagnosed):
+    report = diagnosed(sa.Dataset.range(40).map_and_batch(decode, 4, 2, name="both").prefetch(1))
+    assert [stage.name for stage in report.stages] == ["Range", "both", "both stacking", "Prefetch"]
+    assert (report.bottleneck.name, report.to_dict()["unit"]) == ("both", "batch")
+
+
 def test_filling_a_shuffle_buffer_is_start_up(diagnosed):
     report = diagnosed(sa.Dataset.range(60).map(decode).shuffle(60), step_secs=0.01)
     assert not report.input_bound

@@ -92,6 +92,7 @@ def test_workers_do_not_help_once_every_core_computes(diagnosed):
 def test_one_slow_worker(diagnosed):
     report = diagnosed(DataLoader(Items(45, slow_in_worker_one), num_workers=3))
     assert "worker 1" in report.verdict
+    assert report.to_dict()["what_if"]["recommended"] is None
     assert [worker["straggler"] for worker in report.to_dict()["workers"]] == [False, True, False]
 
 

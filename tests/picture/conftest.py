@@ -1,15 +1,20 @@
+import os
 import shutil
 
 import pytest
 from playwright.sync_api import sync_playwright
 
+_BROWSERS = ["chromium", "chromium-browser", "google-chrome"]
+
 
 @pytest.fixture(scope="module")
 def browser():
-    """The system's Chromium, or else playwright's own, whose absence playwright explains."""
-    found = map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])
+    found = next(filter(None, map(shutil.which, _BROWSERS)), None)
+    if found is None:  # pip cannot install one.
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop(f"none of {', '.join(_BROWSERS)} is on PATH")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=next(filter(None, found), None))
+        browser = playwright.chromium.launch(executable_path=found)
         yield browser
         browser.close()
 

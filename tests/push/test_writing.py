@@ -69,6 +69,18 @@ def test_times_get_a_log_histogram_and_every_tag_a_description(tmp_path):
     assert "nanoseconds" in written["Map(<lambda>)::execution_time"].metadata.summary_description
 
 
+def test_wait_share_and_throughput_are_of_the_period(tmp_path):
+    with sa.PushAggregator(tmp_path, NEVER) as aggregator:
+        for read_secs, step_secs in ((0.02, 0), (0, 0.02)):
+            dataset = sa.Dataset.from_iterable([read_secs] * 6).map(time.sleep)
+            for _ in sa.watch(dataset, aggregator=aggregator, name="train"):
+                time.sleep(step_secs)
+            aggregator.flush()
+    (_, waiting), (step, working) = scalars(tmp_path, "input_pipeline/train/wait_share")
+    assert step == 12 and working < 0.5 < waiting
+    assert all(1 < rate <= 50 for _, rate in scalars(tmp_path, "input_pipeline/train/throughput"))
+
+
 def test_the_rate_is_per_second(tmp_path):
     start = time.monotonic()
     with sa.PushAggregator(tmp_path, NEVER) as aggregator:

@@ -20,20 +20,26 @@ def _limits() -> Floats:
 
 # Bucket i holds the values from LIMITS[i - 1] up to, but without, LIMITS[i].
 LIMITS = _limits()
-_INNER_LIMITS = LIMITS[:-1]  # The last bucket also takes the largest float.
+_UPPER_LIMITS = np.append(LIMITS[:-1], np.inf)  # The last bucket also takes the largest float.
+# Floats that share their top 16 bits lie within 7% of each other, so in at most two buckets.
+_LOW_BITS = np.uint64(48)
 
 
-def count_buckets(ordered: Floats) -> tuple[int, Floats]:
-    """Return the first bucket in use, and the counts from there to the last one in use.
+def _lowest_buckets() -> NDArray[np.intp]:
+    lowest = np.arange(2**16, dtype=np.uint64) << _LOW_BITS
+    lowest[2**15 :] += np.uint64(2**48 - 1)  # Negative floats fall as their bits rise.
+    return _UPPER_LIMITS.searchsorted(lowest.view(np.float64), "right")
 
-    `ordered` is sorted, finite and not empty.
-    """
-    first = int(_INNER_LIMITS.searchsorted(ordered[0], "right"))
-    last = int(_INNER_LIMITS.searchsorted(ordered[-1], "right"))
-    below = np.empty(last - first + 2)
-    below[0], below[-1] = 0, len(ordered)
-    below[1:-1] = ordered.searchsorted(LIMITS[first:last])
-    return first, below[1:] - below[:-1]
+
+_LOWEST_BUCKETS = _lowest_buckets()
+
+
+def count_buckets(finite: Floats) -> tuple[int, Floats]:
+    """The first bucket in use, and the counts from there. Sorting would take twice as long."""
+    indices = _LOWEST_BUCKETS.take((finite.view(np.uint64) >> _LOW_BITS).view(np.int64))
+    indices += finite >= _UPPER_LIMITS.take(indices)
+    first = int(indices.min())
+    return first, np.bincount(indices)[first:].astype(np.float64)
 
 
 def merge_empty_runs(limits: Floats, counts: Floats) -> tuple[list[float], list[float]]:

@@ -18,23 +18,22 @@ def from_values(values: Floats, bins: Any, max_bins: int | None) -> HistogramPro
         raise ValueError(f"max_bins must be at least 1, got {max_bins!r}")
     if not len(values):
         return HistogramProto()
-    ordered = np.sort(values)
     if isinstance(bins, str) and bins == "tensorflow":
-        first, counts = count_buckets(ordered)
+        first, counts = count_buckets(values)
         limits = LIMITS[first : first + len(counts)]
     else:
-        counts, edges = np.histogram(ordered, bins)
+        counts, edges = np.histogram(values, bins)
         limits = edges[1:]
     if max_bins is not None:
         starts = np.arange(0, len(counts), math.ceil(len(counts) / max_bins))
         limits, counts = np.maximum.reduceat(limits, starts), np.add.reduceat(counts, starts)
     bucket_limit, bucket = merge_empty_runs(limits, counts)
     with np.errstate(all="ignore"):  # TensorBoard ignores the sums, so they may overflow.
-        total, squares = ordered.sum(), np.square(ordered).sum()
+        total, squares = values.sum(), np.square(values).sum()
     return HistogramProto(
-        min=ordered[0],
-        max=ordered[-1],
-        num=len(ordered),
+        min=values.min(),
+        max=values.max(),
+        num=len(values),
         sum=total,
         sum_squares=squares,
         bucket_limit=bucket_limit,

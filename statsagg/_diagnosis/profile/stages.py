@@ -27,6 +27,7 @@ _ROLES = {
     **dict.fromkeys(["Map", "MapAndBatch", "ParallelMap", "ParseExample"], "map"),
     "Filter": "filter",
     "Prefetch": "buffer",
+    "Unbatch": "unbatch",
 }
 
 
