@@ -13,6 +13,7 @@ import os
 import threading
 from collections import Counter
 from collections.abc import Hashable, Iterable
+from types import FunctionType
 from typing import Any
 
 from statsagg._measure.timer import Timer
@@ -102,6 +103,11 @@ def _timed_method(kind: Any, method: str, own: Any) -> Any:
         return getattr(super(kind, self), method)(*args, **keywords)
 
     untimed, of_kind = own or inherited, own or getattr(kind, method)
+
+    if method == "__getitem__" and type(of_kind) is FunctionType:
+        # After 1,000 changes to a class, Python 3.13 goes on calling the `__getitem__` that it has
+        # cached. It never caches a function whose defaults have been assigned.
+        of_kind.__defaults__ = of_kind.__defaults__
 
     @functools.wraps(of_kind)
     def timed(*args: Any, **keywords: Any) -> Any:

@@ -41,9 +41,13 @@ def _lines_from_module() -> Iterator[tuple[str, int]]:
             return
 
 
-def parents_aggregator(marker: str) -> PullAggregator | None:
+def parents_aggregator(marker: str, made_by_pid: int) -> PullAggregator | None:
     parent = multiprocessing.parent_process()
-    for directory in exchange.exchanges_of(parent.pid) if parent and parent.pid else ():
+    if (
+        parent is None or parent.pid is None or parent.pid == made_by_pid
+    ):  # A fork has the real one.
+        return None
+    for directory in exchange.exchanges_of(parent.pid):
         with suppress(OSError, ValueError):
             if exchange.is_attended(directory):
                 identity, rank = json.loads((directory / marker).read_text())

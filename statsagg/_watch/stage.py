@@ -6,6 +6,7 @@ import copy
 import importlib
 import inspect
 import operator
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -115,7 +116,7 @@ class _Timing:
         self.key = (0, "")
         """What a watched loader's table has this stage under."""
         self._info = StageInfo(name, "function", name_and_location(function)[1])
-        self._own = _OwnTimer()
+        self._own, self._pid = _OwnTimer(), os.getpid()
 
     def call(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         outer = running.thread.timer
@@ -141,7 +142,7 @@ class _Timing:
         return mine.timer
 
     def destination(self, given: StatsAggregator) -> StatsAggregator:
-        inherited = reimport.parents_aggregator(self._marker) if self._marker else None
+        inherited = reimport.parents_aggregator(self._marker, self._pid) if self._marker else None
         return given if inherited is None else inherited
 
     def _join(self, outer: Timer) -> Timer:

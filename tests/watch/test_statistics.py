@@ -36,6 +36,10 @@ PER_ITEM = ("Numbers.__getitem__", "Add", "noise", "Scale", "Add_2")
 PER_BATCH = ("default_collate", "handover(send)", "handover(receive)")
 
 
+def ours(caught):
+    return sum(str(warning.message).startswith("statsagg") for warning in caught)
+
+
 def stages(loader):
     return {stage.name: stage for stage in sa.diagnose(loader.aggregator).stages}
 
@@ -55,6 +59,18 @@ def test_every_stage_is_counted_exactly_and_live(method):
     assert counts["consumer::wait_time"] == 8
     assert snapshot.histograms["consumer::bytes_produced"].sum == 48 * 8
     assert snapshot.scalars.keys() == {"worker_0::busy_share", "worker_1::busy_share"}
+
+
+def test_counts_stay_exact_after_python_stops_tracking_changes_to_a_class():
+    class Plain(Numbers):
+        def __getitem__(self, index):
+            return index
+
+    loader = DataLoader(Plain(count=2400), 2, collate_fn=len)
+    watched = sa.watch(loader)
+    for each in (watched, loader, watched):
+        list(each)
+    assert calls(watched.aggregator)["Plain.__getitem__"] == 4800
 
 
 def slow_at_first(value):
@@ -272,7 +288,7 @@ def test_workers_that_started_earlier_are_reported_once_and_not_restarted():
     watched = sa.watch(loader)
     with pytest.warns(RuntimeWarning, match="before the loader is first iterated") as caught:
         drain(watched, epochs=2)
-    assert (len(caught), batches_seen(watched.aggregator)) == (1, 6)
+    assert (ours(caught), batches_seen(watched.aggregator)) == (1, 6)
     assert "had started before" in str(sa.diagnose(watched.aggregator).to_dict())
 
 
@@ -295,7 +311,7 @@ def test_a_loader_rebuilt_from_its_parts_warns_once_with_the_fix(num_workers):
     rebuilt = rebuild(DataLoader, sa.watch(loader))
     with pytest.warns(RuntimeWarning, match="waits are not timed. Call statsagg.watch") as caught:
         assert drain(rebuilt, epochs=2) == drain(loader, epochs=2)
-    assert len(caught) == 1
+    assert ours(caught) == 1
 
     fixed = sa.watch(rebuild(DataLoader, sa.watch(loader)))
     drain(fixed)
