@@ -52,13 +52,12 @@ def stage(
         arguments.function(function, "function")
         if isinstance(function, staticmethod):
             return staticmethod(decorate(function.__func__))
+        own_name, location = name_and_location(function)
+        info, destination = StageInfo(name or own_name, "function", location), aggregator
         if is_stage(function):
-            earlier = function._statsagg_timing
-            return _staged(
-                function.__wrapped__, aggregator or earlier.aggregator, name or earlier.name
-            )
-        title = name or name_and_location(function)[0]
-        return _staged(function, aggregator, title, reimport.leave_marker(aggregator, title))
+            destination = function._statsagg_timing.aggregator if aggregator is None else aggregator
+            function = function.__wrapped__
+        return _staged(function, destination, info, reimport.leave_marker(destination, info.name))
 
     return decorate if function is ... else decorate(function)
 
@@ -74,7 +73,7 @@ def is_stage(value: object) -> bool:
 
 def name_and_location(function: Any) -> tuple[str, str | None]:
     if is_stage(function):
-        return function._statsagg_timing.name, name_and_location(function.__wrapped__)[1]
+        return function._statsagg_timing.info.name, function._statsagg_timing.info.location
     try:
         return name_of(function), location_of(function)
     except Exception:  # Some objects answer a missing attribute with a KeyError.
@@ -104,26 +103,27 @@ class DefaultAggregator:
 class _OwnTimer(threading.local):
     timer: Timer | None = None
     given: StatsAggregator | None = None
+    lasting_timer: Timer | None = None
+    """The same timer, if the stage has an aggregator of its own, which never changes."""
 
 
 class _Timing:
     """Finds the timers for each call of one stage."""
 
     def __init__(
-        self, function: Any, aggregator: StatsAggregator | None, name: str, marker: str | None
+        self, aggregator: StatsAggregator | None, info: StageInfo, marker: str | None
     ) -> None:
-        self.aggregator, self.name, self._marker = aggregator, name, marker
+        self.aggregator, self.info, self._marker = aggregator, info, marker
         self.key = (0, "")
         """What a watched loader's table has this stage under."""
-        self._info = StageInfo(name, "function", name_and_location(function)[1])
         self._own, self._pid = _OwnTimer(), os.getpid()
 
     def call(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         outer = running.thread.timer
         if outer is None:
-            own = self.own_timer()
+            own = self._own.lasting_timer or self.own_timer()
             return own.call(function, args, keywords) if own else function(*args, **keywords)
-        joined = active.timers.get(self.key) or outer.inner.get(self._info) or self._join(outer)
+        joined = active.timers.get(self.key) or outer.inner.get(self.info) or self._join(outer)
         if self.aggregator is not None:
             own = self.own_timer()
             scope = joined.scope
@@ -138,7 +138,8 @@ class _Timing:
             return None
         if mine.given is not given:
             scope = Scope(self.destination(given), phase=Phase(starting=False))
-            mine.timer, mine.given = Timer(scope, self._info), given
+            mine.timer, mine.given = Timer(scope, self.info), given
+            mine.lasting_timer = None if self.aggregator is None else mine.timer
         return mine.timer
 
     def destination(self, given: StatsAggregator) -> StatsAggregator:
@@ -146,15 +147,17 @@ class _Timing:
         return given if inherited is None else inherited
 
     def _join(self, outer: Timer) -> Timer:
-        if outer.info.name == self.name:  # A stage that is the whole of its caller, or recursive.
+        if (
+            outer.info.name == self.info.name
+        ):  # A stage that is the whole of its caller, or recursive.
             return outer
         info = outer.info._replace(
-            name=self.name, role="function", location=self._info.location, drains=()
+            name=self.info.name, role="function", location=self.info.location, drains=()
         )
         if info.feeds is not None:
             info = info._replace(feeds=outer.info.name)
-        outer.inner[self._info] = Timer(outer.scope, info)
-        return outer.inner[self._info]
+        outer.inner[self.info] = Timer(outer.scope, info)
+        return outer.inner[self.info]
 
 
 class _Stage(FunctionProxy):
@@ -197,23 +200,24 @@ class _Stage(FunctionProxy):
         return _staged, (function, *settings)
 
 
-def _settings(timing: _Timing) -> tuple[StatsAggregator | None, str]:
+def _settings(timing: _Timing) -> tuple[StatsAggregator | None, StageInfo]:
+    """The location travels too, because cloudpickle may drop a function's file name."""
     given = timing.aggregator
-    return None if given is None else timing.destination(given), timing.name
+    return None if given is None else timing.destination(given), timing.info
 
 
 def _staged(
-    function: Any, aggregator: StatsAggregator | None, name: str, marker: str | None = None
+    function: Any, aggregator: StatsAggregator | None, info: StageInfo, marker: str | None = None
 ) -> _Stage:
-    return _Stage(function, _Timing(function, aggregator, name, marker))
+    return _Stage(function, _Timing(aggregator, info, marker))
 
 
 def _staged_by_name(
-    module: str, path: str, aggregator: StatsAggregator | None, name: str
+    module: str, path: str, aggregator: StatsAggregator | None, info: StageInfo
 ) -> _Stage:
     importlib.import_module(module)
     found = _find(module, path)
-    return _staged(found.__wrapped__ if is_stage(found) else found, aggregator, name)
+    return _staged(found.__wrapped__ if is_stage(found) else found, aggregator, info)
 
 
 def _find(module: str, path: str) -> Any:

@@ -168,5 +168,6 @@ def test_the_example_of_grain_and_hugging_face(tmp_path):
     output, _ = python(tmp_path, EXAMPLES / "other_pipelines.py")
     for stage in ("parse", "token_ids", "tokenize"):
         assert f"  {stage}::execution_time: 1024\n" in output
+    assert "<dynamic-code>" not in output
     for pipeline in ("grain", "hugging_face"):
         assert f"  {pipeline}::consumer::wait_time: 63\n" in output
