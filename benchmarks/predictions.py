@@ -1,18 +1,17 @@
 """Predicts from one run, then runs the changed pipeline and compares."""
 
-import functools
 import hashlib
 import statistics
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from torch.utils.data import DataLoader
 
 import statsagg as sa
-from benchmarks.harness import Row, best_secs
+from benchmarks.harness import Row
 
 _RUN_SECS = 3.0
 _BLOCK = bytes(100_000)
@@ -26,25 +25,23 @@ def _native_unit() -> None:
     hashlib.sha256(_BLOCK)
 
 
-@functools.cache
-def _units_per_ms(unit: Callable[[], None]) -> float:
-    [secs] = best_secs(lambda: [unit() for _ in range(100)])
-    return 100 / secs / 1000
-
-
 class Work:
-    """A fixed amount of each kind of work, in milliseconds on an idle core."""
+    """Milliseconds of each kind of work.
+
+    Computing is set in CPU time, since a shared host's speed can change by half between two runs.
+    """
 
     def __init__(self, sleep: float = 0, python: float = 0, native: float = 0) -> None:
         self._sleep_secs = sleep / 1000
-        amounts = {_python_unit: python, _native_unit: native}
-        self._units = [u for u, ms in amounts.items() for _ in range(round(ms * _units_per_ms(u)))]
+        self._cpu_secs = {_python_unit: python / 1000, _native_unit: native / 1000}
 
     def __call__(self, element: Any) -> Any:
         if self._sleep_secs:
             time.sleep(self._sleep_secs)
-        for unit in self._units:
-            unit()
+        for unit, secs in self._cpu_secs.items():
+            end = time.thread_time() + secs
+            while time.thread_time() < end:
+                unit()
         return element
 
 

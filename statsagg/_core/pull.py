@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import weakref
+from pathlib import Path
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -15,7 +16,7 @@ from statsagg._core.histogram import histogram_of
 from statsagg._core.recorders import DISCARD, Recorder
 from statsagg._core.series import Kind, Series
 from statsagg._core.snapshot import Snapshot
-from statsagg._core.store import Store
+from statsagg._core.store import Store, all_stores
 from statsagg_writers.arguments import as_float, as_floats, as_step, as_text
 
 _PLAIN_NUMBERS = (float, int)
@@ -114,6 +115,9 @@ class PullAggregator(StatsAggregator, Displayable):
         # A subclass's own methods decide what is shown. Diagnosis still gets its copy.
         return self._forwarding(series, self._stored(series._replace(tag=None, counter=None)))
 
+    def _write_if_under(self, path: Path) -> None:
+        """An aggregator that writes files there brings them up to date."""
+
     def _adopt(self, store: Store) -> None:
         self._store, self._mine = store, _ThreadRecorders()
         store.owner = weakref.ref(self)
@@ -141,6 +145,13 @@ def aggregator_of(
         aggregator._adopt(store)
         aggregator._restore_state(state or {})
     return aggregator
+
+
+def bring_up_to_date(path: Path) -> None:
+    """Have this process's aggregators write what they owe to files under `path`."""
+    for store in all_stores():
+        if isinstance(aggregator := store.owner(), PullAggregator):
+            aggregator._write_if_under(path.resolve())
 
 
 def snapshot_of(store: Store) -> Snapshot:

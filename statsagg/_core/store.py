@@ -71,17 +71,8 @@ class Store:
         with self._children_lock:
             add_into(values, self._read_children(running_too=True))
             add_into(values, self._of_finished_children.items())
-        add_into(values, self.read_local(list(self._blocks)))
+        add_into(values, self._read_own())
         return values
-
-    def read_local(self, wanted: Iterable[Series]) -> Iterable[tuple[Series, Value]]:
-        for series in wanted:
-            for block in self._blocks.get(series, ()):
-                if (value := blocks.read(series.kind, block)) is not None:
-                    yield series, value
-
-    def known_series(self) -> list[Series]:
-        return list(self._free)
 
     def share(self) -> Path | None:
         """The directory where a child should put its statistics, if there can be one."""
@@ -167,6 +158,12 @@ class Store:
                 "so it keeps its statistics to itself",
             )
 
+    def _read_own(self) -> Iterable[tuple[Series, Value]]:
+        for series, owned in self._blocks.copy().items():
+            for block in owned:
+                if (value := blocks.read(series.kind, block)) is not None:
+                    yield series, value
+
     def _read_children(self, *, running_too: bool) -> list[tuple[Series, Value]]:
         """Keep what finished children left, and return what running ones have so far."""
         running: list[tuple[Series, Value]] = []
@@ -209,17 +206,17 @@ def copy_of(identity: str, parent: Path | None, closed: bool = False) -> Store:
     return store
 
 
-def _all_stores() -> list[Store]:
+def all_stores() -> list[Store]:
     return [store for reference in _stores.valuerefs() if (store := reference()) is not None]
 
 
 def _before_fork() -> None:
-    for store in _all_stores():
+    for store in all_stores():
         store.share()
 
 
 def _after_fork_in_child() -> None:
-    for store in _all_stores():
+    for store in all_stores():
         store._become_child()
 
 

@@ -12,6 +12,7 @@ from statsagg._diagnosis.verdict import startup_matters
 _COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 _WORTHWHILE = 1.15
 _LONG_FIRST_WAIT_SECS = 60
+_SMALL_BATCH_BYTES = 1e6
 _ON_A_STALL = (
     "A call has not returned, so it is not timed yet. Look for a hung read, a lock or a dead "
     "worker in a stack dump, such as from py-spy dump or faulthandler."
@@ -134,7 +135,11 @@ def _on_startup(model: PipelineModel) -> str:
     epochs = max(1, model.epochs)
     each = f"Start-up costs {units.duration(model.startup_secs / epochs)} an epoch"
     each += f", over {units.counted(epochs, 'epoch')}."
-    if WORKERS not in model.groups and not model.settings.get("num_workers"):
+    if model.kind == "iterable" or model.settings.get("num_workers") == 0:
+        return (
+            f"{each} Keep what it starts, such as workers or buffers, from one epoch to the next."
+        )
+    if model.kind != "dataloader":
         return (
             f"{each} It is spent before the first {model.unit}, such as on filling a shuffle "
             "buffer: make that smaller, or use repeat() so that it is paid once."
@@ -186,12 +191,7 @@ def _on_stage(finding: Finding, stage: StageModel, swept: Sweep | None) -> Itera
     if slow is not None:
         yield _on_slow_worker(model, *slow)
     elif stage.role == "handover" and model.kind != "profile":
-        size = f" of {units.size(model.mean_bytes)}" if model.mean_bytes else ""
-        yield (
-            f"The time goes into the hand-over of batches{size} from the workers. Send less: keep "
-            "data as uint8 and convert it on the device, and return a few tensors, which travel "
-            "through shared memory, not arrays, lists or many small tensors."
-        )
+        yield _on_handover(model)
         return
     elif swept is not None:
         yield _on_parallelism(model, stage, swept, predictor)
@@ -202,6 +202,18 @@ def _on_stage(finding: Finding, stage: StageModel, swept: Sweep | None) -> Itera
         faster = predictor.throughput(Change(speedup={stage.key: 2.0}))
         costs = f"{_placed(stage)} takes {units.duration(stage.own_secs)} for each {model.unit}."
         yield f"{costs} Make it twice as fast, by caching or by doing less: {_gain(model, faster)}."
+
+
+def _on_handover(model: PipelineModel) -> str:
+    size = model.mean_bytes or 0.0
+    cause = f"The time goes into the hand-over of batches of {units.size(size)} from the workers."
+    if size > _SMALL_BATCH_BYTES:
+        return (
+            f"{cause} Send less: keep data as uint8 and convert it on the device, and return a "
+            "few tensors, which travel through shared memory, not arrays or lists."
+        )
+    pin = "" if model.settings.get("pin_memory") else ", or pin_memory=True to receive on a thread"
+    return f"{cause} Each batch and each tensor has a fixed cost: use fewer and larger ones{pin}."
 
 
 def _on_slow_worker(model: PipelineModel, worker: int, typical_secs: float) -> str:

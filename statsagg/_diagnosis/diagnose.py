@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from statsagg._core.aggregator import StatsAggregator
+from statsagg._core.pull import bring_up_to_date
 from statsagg._core.snapshot import Snapshot
 from statsagg._diagnosis.from_logdir import models_from_histories
 from statsagg._diagnosis.from_profile import models_from_profiles
@@ -58,6 +59,8 @@ def models_from_paths(
     named = ", ".join(map(str, paths))
     profiles = [path for path in paths if path.name.endswith(_PROFILE) and not path.is_dir()]
     others = [path for path in paths if path not in profiles]
+    for path in others:
+        bring_up_to_date(path)
     files = list(dict.fromkeys(file for path in others for file in event_files(path)))
     if profiles and others:
         raise ValueError(f"give either profiles or logdirs, not both: {named}")

@@ -9,7 +9,7 @@ from statsagg._core.progress import in_pipeline
 from statsagg._core.series import PipelineKey, Values
 from statsagg._core.snapshot import Timelines
 from statsagg._diagnosis.measurements import ALWAYS, STARTUP, Measurements
-from statsagg._diagnosis.model import CONSUMER, GroupModel, PipelineModel
+from statsagg._diagnosis.model import CONSUMER, WORKERS, GroupModel, PipelineModel
 from statsagg._diagnosis.recorded_stages import model_stages
 
 FUNCTIONS = "functions"
@@ -49,8 +49,8 @@ def _model(host: str, name: str, recorded: Measurements) -> PipelineModel:
     sizes = recorded.histogram(tags.CONSUMER, tags.BYTES)
     mean_bytes = sizes.mean if sizes.count else None
     stages, groups = model_stages(recorded, elements, elements + startups.count, mean_bytes)
-    sampled, probed = consumer(tags.CONSUMED), consumer(tags.GIL_CPU_SECS)
-    return PipelineModel(
+    sampled = consumer(tags.CONSUMED)
+    model = PipelineModel(
         name=name or FUNCTIONS,
         host=host,
         kind=kind,
@@ -63,14 +63,39 @@ def _model(host: str, name: str, recorded: Measurements) -> PipelineModel:
         startup_elements=startups.count,
         longest_startup_secs=max(0.0, startups.max / tags.scale_of(tags.STARTUP_TIME)),
         epochs=int(consumer(tags.EPOCHS)),
-        stalled_secs=consumer(tags.STALL),
+        stalled_secs=recorded.total(tags.CONSUMER, tags.STALL, ALWAYS),
         process_cpu_secs=consumer(tags.CPU_SECS) / sampled if sampled else None,
         mean_bytes=mean_bytes,
         cores=info.cores if info else None,
-        gil_share=min(1.0, consumer(tags.GIL_HELD_SECS) / probed) if probed > 0 else None,
+        gil_share=_gil_share(consumer(tags.GIL_HELD_SECS), consumer(tags.GIL_CPU_SECS)),
         notes=tuple(settings.pop("notes", ())),
         settings=settings,
     )
+    return _without_waits_for_workers(model)
+
+
+def _without_waits_for_workers(model: PipelineModel) -> PipelineModel:
+    """To receive a tensor is to ask its worker for a descriptor, and wait for that worker's GIL.
+
+    While the workers are busy, that wait is theirs and not the hand-over's.
+    """
+    if not model.period_secs:
+        return model
+    busy = min(1.0, sum(map(model.paced_secs, model.stages_in(WORKERS))) / model.period_secs)
+    stages = (
+        replace(stage, own_secs=stage.own_secs - busy * (stage.own_secs - (stage.cpu_secs or 0.0)))
+        if stage.role == "handover" and stage.group != WORKERS
+        else stage
+        for stage in model.stages
+    )
+    return replace(model, stages=tuple(stages))
+
+
+def _gil_share(held_secs: float, cpu_secs: float) -> float | None:
+    """The probe's own work dilutes the share, so a high one stands for all."""
+    if cpu_secs <= 0:
+        return None
+    return 1.0 if held_secs > 0.7 * cpu_secs else held_secs / cpu_secs
 
 
 def _with_functions(model: PipelineModel, recorded: Measurements) -> PipelineModel:

@@ -9,13 +9,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from statsagg._core import tags
 from statsagg._core.bottleneck_type import BottleneckType
 from statsagg._core.histogram import Histogram
 from statsagg._core.series import Progress
 
 CONSUMER = ""
 """The name of the group that is the consumer's own thread."""
-WORKERS = "workers"
+WORKERS = tags.WORKERS
 """The name of the group of a DataLoader's worker processes."""
 
 

@@ -41,6 +41,7 @@ class StageReport:
     share: float
     """`own_secs` over `parallelism`, as a part of the time from one element to the next."""
     calls: int
+    """With those during start-up."""
     calls_per_sec: float | None
     p50_secs: float | None
     p90_secs: float | None

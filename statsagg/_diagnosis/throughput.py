@@ -16,7 +16,7 @@ CORES, GIL = "\0cores", "\0gil"
 """The bounds that are not groups. No stage's name is likely to start like these."""
 
 # For a loader without workers, whose hand-over cannot have been measured.
-_HANDOVER_SECS, _HANDOVER_BYTES_PER_SEC = 0.0004, 2e9
+_HANDOVER_SECS, _HANDOVER_BYTES_PER_SEC = 0.001, 2e9
 
 
 @dataclass(frozen=True)

@@ -45,14 +45,17 @@ class Meter:
         self._steps = histogram(tags.STEP_TIME, startup=True)
         self._steady_steps = histogram(tags.STEP_TIME)
         self._bytes = histogram(tags.BYTES) if shown else DISCARD
-        self._stall = scope.recorder(Kind.STALL, tags.CONSUMER, tags.STALL, shown=False)
+        self._stall, self._steady_stall = (
+            scope.recorder(Kind.STALL, tags.CONSUMER, tags.STALL, shown=False, startup=startup)
+            for startup in (True, False)
+        )
         self._cpu = scope.tally(tags.CONSUMER, tags.CPU_SECS)
         self._cpu_elements = scope.tally(tags.CONSUMER, tags.CONSUMED)
         self._timeline = scope.timeline()
         scope.tally(tags.CONSUMER, tags.EPOCHS).add(1)
         scope.phase.starting = True
 
-        self.arrived_at = self._left_at = self._carried_wait = self._elsewhere = 0.0
+        self._arrived_at = self._left_at = self._carried_wait = self._elsewhere = 0.0
         self._elements, self._wait_secs, self._step_secs = 0, 0.0, 0.0  # Since the checkpoint.
         self._checkpoint_at = self._checkpoint_cpu = self._steady_since = self._probe_at = 0.0
         self._shared_interval = self._finished = False
@@ -63,7 +66,7 @@ class Meter:
 
     def arrive(self) -> None:
         """The consumer asks for an element."""
-        now = self.arrived_at = perf_counter()
+        now = self._arrived_at = perf_counter()
         self._stall.add(now)
         if left_at := self._left_at:
             step = max(0.0, now - left_at - self._elsewhere)
@@ -85,22 +88,23 @@ class Meter:
         if self._startup_left:
             self._startup_waits.add(wait)
             self._startup_left -= 1
-            self._scope.phase.starting = self._startup_left > 0
+            if not self._startup_left:
+                self._scope.phase.starting, self._stall = False, self._steady_stall
         else:
             self._waits.add(wait)
             self._elements += 1
             self._wait_secs += wait
-            if self.arrived_at > self._checkpoint_at + _CHECKPOINT_SECS:
+            if self._arrived_at > self._checkpoint_at + _CHECKPOINT_SECS:
                 self._checkpoint()
         self._left_at = perf_counter()
 
     def pause(self) -> None:
         """The call ends without an element. Its time counts towards the next one."""
-        waited = perf_counter() - self.arrived_at
+        waited = perf_counter() - self._arrived_at
         self._stall.add(0.0)
         self._carried_wait += waited
         if len(self._neighbours) > 1:
-            self._tell_neighbours(self.arrived_at, waited)
+            self._tell_neighbours(self._arrived_at, waited)
 
     def finish(self) -> None:
         """The epoch is over, after a `pause`, or has been abandoned."""
@@ -111,7 +115,6 @@ class Meter:
             self._tell_neighbours(left_at, perf_counter() - left_at - self._elsewhere)
         self._finished = True
         self._stall.add(0.0)
-        self._scope.tally(tags.CONSUMER, tags.ENDING_SECS).add(self._carried_wait)
         if self._elements:
             self._timeline.advance(self._elements, self._wait_secs, self._step_secs)
         if self._probe is not None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import weakref
+from pathlib import Path
 from typing import Any
 
 from statsagg._core import arguments
@@ -28,6 +29,7 @@ class PushAggregator(PullAggregator):
     """
 
     _pusher: Pusher | None = None
+    _directory: Path | None = None
     _set_step: int | None = None
 
     def __init__(self, writer: object = None, period_secs: float | None = None) -> None:
@@ -87,6 +89,11 @@ class PushAggregator(PullAggregator):
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
+    def _write_if_under(self, path: Path) -> None:
+        pusher, directory = self._own_pusher(), self._directory
+        if pusher is not None and directory and directory.resolve().is_relative_to(path):
+            pusher.write_now()
+
     def _check_open(self) -> None:
         if self._store.closed:
             raise ValueError("this PushAggregator is closed")
@@ -123,7 +130,7 @@ class PushAggregator(PullAggregator):
 
     def _restore_state(self, state: dict[str, Any]) -> None:
         super()._restore_state(state)
-        store, directory = self._store, state.get("_directory")
+        store, directory = self._store, self._directory
         if directory is not None and not store.feeds_parent and not store.closed:
             # TensorBoard's Python loader follows only one live file in a directory.
             sub_run = directory / f"process-{os.getpid()}-{os.urandom(4).hex()}"

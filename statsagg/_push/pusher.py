@@ -60,7 +60,7 @@ class Pusher:
         self._run_at_exit()
 
     def flush(self) -> None:
-        if not self._write_now():
+        if not self.write_now():
             raise TimeoutError(f"the writer has been blocked for {PATIENCE_SECS:.0f} seconds")
         error, self._error = self._error, None
         if error is not None:
@@ -77,13 +77,14 @@ class Pusher:
 
     def _run_at_exit(self) -> None:
         """Handlers run newest first, so this comes before one that closes the writer."""
-        atexit.register(self._write_now)
+        atexit.register(self.write_now)
 
     def _run_at_worker_exit(self) -> None:
         """A multiprocessing worker runs no `atexit` handlers."""
-        self._finalizer = Finalize(None, self._write_now, exitpriority=_BEFORE_THE_EXCHANGE_GOES)
+        self._finalizer = Finalize(None, self.write_now, exitpriority=_BEFORE_THE_EXCHANGE_GOES)
 
-    def _write_now(self) -> bool:
+    def write_now(self) -> bool:
+        """False if the writer is blocked."""
         if os.getpid() != self.pid or not self._thread.is_alive():
             return True
         done = threading.Event()
@@ -114,7 +115,7 @@ class Pusher:
             due = max(start + period, monotonic() + period / 2)
         self._attempt(self._write_period)
         self._attempt(self._publisher.close)
-        atexit.unregister(self._write_now)
+        atexit.unregister(self.write_now)
         self._finalizer.cancel()
 
     def _next_request(self, due: float) -> Sink | threading.Event | None:

@@ -35,8 +35,12 @@ def fail():
 
 def function(expression):
     names = {
-        **{"fail": fail, "int32": np.int32, "float32": np.float32, "zeros": np.zeros},
-        **{"all": "all", "parse_example": lambda x, name: ExampleParser(features(name))(x)[0]},
+        "fail": fail,
+        "int32": np.int32,
+        "float32": np.float32,
+        "zeros": np.zeros,
+        "all": "all",
+        "parse_example": lambda x, name: ExampleParser(features(name))(x)[0],
     }
     return lambda x: eval(expression, {**names, "x": np.int64(x) if type(x) is int else x})
 

@@ -108,7 +108,12 @@ def test_text_files_as_people_save_them(tmp_path_factory, lines, newline, final_
 
 @pytest.mark.parametrize(
     "content",
-    ["café".encode("cp1252"), "text".encode("utf-16"), gzip.compress(b"text", mtime=0), b"cut \xe2"],
+    [
+        "café".encode("cp1252"),
+        "text".encode("utf-16"),
+        gzip.compress(b"text", mtime=0),
+        b"cut \xe2",
+    ],
     ids=["cp1252", "utf-16", "gzip", "cut short"],
 )
 def test_text_that_does_not_decode_names_the_file_and_the_next_file_is_read(tmp_path, content):

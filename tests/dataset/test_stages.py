@@ -82,6 +82,7 @@ def plain_interleave(items, cycle_length, block_length):
             cycle[index] = cycle[index][block_length:] if len(block) == block_length else None
         if not waiting and not any(cycle):
             return result
+    return None
 
 
 def inner(number):

@@ -81,7 +81,9 @@ def test_inner_stages_record_under_one_name_however_many_datasets_there_are(call
     def innermost(_):
         return Dataset.range(2).map(abs)
 
-    dataset = Dataset.range(20).interleave(lambda _: Dataset.range(3).flat_map(innermost), 4, 1, calls)
+    dataset = Dataset.range(20).interleave(
+        lambda _: Dataset.range(3).flat_map(innermost), 4, 1, calls
+    )
     found = counts(measure(dataset, latency_all_edges=True))
     assert [found[f"record_latency::Range{n}"] for n in ("", "_2", "_3")] == [20, 60, 120]
     assert [tag for tag in found if tag.startswith("Map")] == ["Map(abs)::execution_time"]

@@ -85,8 +85,21 @@ def test_workers_do_not_help_once_every_core_computes(diagnosed):
         report = diagnosed(DataLoader(Items(50, Compute(0.03)), num_workers=3))
     finally:
         os.sched_setaffinity(0, allowed)
+    assert report.bottleneck.name == "Compute"
     assert report.predict(num_workers=8) < 1.2 * report.throughput
     assert "More workers will not help" in str(report)
+
+
+def test_waiting_for_a_worker_s_gil_is_not_the_hand_over_s_fault(diagnosed):
+    report = diagnosed(DataLoader(Items(40, Compute(0.02)), num_workers=1), step_secs=0.006)
+    assert report.bottleneck.name == "Compute"
+    assert report.stages[-1].own_secs < 0.5 * report.bottleneck.own_secs
+
+
+def test_small_batches_are_not_told_to_shrink(diagnosed):
+    report = diagnosed(DataLoader([[0.0] * 8] * 40, num_workers=1))
+    assert report.bottleneck.role == "handover"
+    assert "fewer and larger" in str(report)
 
 
 def test_one_slow_worker(diagnosed):

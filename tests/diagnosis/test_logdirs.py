@@ -46,6 +46,13 @@ def test_a_logdir_gives_the_live_report_in_mid_run_and_for_each_pipeline(tmp_pat
             assert rounded(stored) == rounded(live)
 
 
+def test_a_logdir_that_this_process_writes_is_brought_up_to_date(tmp_path):
+    watched = sa.watch(sa.Dataset.range(9), tmp_path)
+    list(watched)
+    assert sa.diagnose(tmp_path).to_dict()["elements"] == 8
+    watched.aggregator.close()
+
+
 def test_after_a_restart_the_latest_run_counts_and_the_earlier_can_be_asked_for(tmp_path):
     first = one_run(tmp_path, old=0.003)
     between = time.time()
