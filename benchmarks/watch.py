@@ -1,10 +1,14 @@
 """What `watch` and `stage` cost: on a real image loader, and for each timed call."""
 
+import multiprocessing
+import os
 import random
 import statistics
 import tempfile
 import time
+import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +20,7 @@ from torch.utils.data import DataLoader, Dataset
 import statsagg as sa
 from benchmarks.harness import Row, best_secs
 
-IMAGES, BATCH_SIZE, PAIRS = 1024, 32, 30
+IMAGES, BATCH_SIZE, PAIRS, SIMULTANEOUS_PAIRS = 1024, 32, 30, 5
 ITEMS, EMPTY_TRANSFORMS = 4096, 20
 
 
@@ -62,6 +66,9 @@ def to_tensor(image: Image.Image) -> torch.Tensor:
     return torch.from_numpy(np.array(image)).permute(2, 0, 1).float().div_(255)
 
 
+IMAGE_TRANSFORMS = [decode, crop, flip, jitter, to_tensor]
+
+
 def write_photos(directory: Path) -> list[Path]:
     """JPEG files of about the size of ImageNet's."""
     noise, paths = np.random.default_rng(0), [directory / f"{n}.jpg" for n in range(64)]
@@ -81,7 +88,7 @@ def epoch_secs(loader: Any) -> float:
 
 def image_loader() -> Row:
     with tempfile.TemporaryDirectory() as directory:
-        images = Items(write_photos(Path(directory)), [decode, crop, flip, jitter, to_tensor])
+        images = Items(write_photos(Path(directory)), IMAGE_TRANSFORMS)
         plain = DataLoader(images, BATCH_SIZE, num_workers=2)
         costs = []
         with sa.PushAggregator(Path(directory, "logs")) as aggregator:
@@ -93,13 +100,43 @@ def image_loader() -> Row:
                     id(each): epoch_secs(each) for each in (plain, watched)[:: 1 - pair % 2 * 2]
                 }
                 costs.append(100 * (1 - secs[id(plain)] / secs[id(watched)]))
+    return cost_row("a JPEG decode-and-augment loader, 2 workers", "throughput", costs)
+
+
+def epoch_cpu_secs(images: Items, logdir: Path | None) -> float:
+    """Of this process and its workers, with the writing of statistics."""
+
+    def cpu_secs() -> float:
+        return sum(os.times()[:4])
+
+    warnings.filterwarnings("ignore", "This DataLoader will create")
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    start, loader = cpu_secs(), DataLoader(images, BATCH_SIZE, num_workers=2)
+    if logdir is None:
+        epoch_secs(loader)
+    else:
+        with sa.PushAggregator(logdir, period_secs=60) as aggregator:  # As in a long run.
+            epoch_secs(sa.watch(loader, aggregator=aggregator))
+    return cpu_secs() - start
+
+
+def image_loader_side_by_side() -> Row:
+    """Both run at once on one core, so a host whose speed wanders slows them alike."""
+    fork = multiprocessing.get_context("fork")
+    with tempfile.TemporaryDirectory() as directory, ProcessPoolExecutor(2, fork) as pool:
+        images = Items(3 * write_photos(Path(directory)), IMAGE_TRANSFORMS)
+        costs = []
+        for pair in range(SIMULTANEOUS_PAIRS):
+            logdirs = None, Path(directory, str(pair))
+            plain, watched = pool.map(epoch_cpu_secs, (images, images), logdirs)
+            costs.append(100 * (1 - plain / watched))
+    return cost_row("the same, writing once a minute, both at once on one core", "CPU time", costs)
+
+
+def cost_row(what: str, of: str, costs: list[float]) -> Row:
     low, middle, high = statistics.quantiles(costs, n=4)
-    return Row(
-        "`watch` on a JPEG decode-and-augment loader, 2 workers",
-        f"{middle:.1f}% of throughput ({PAIRS} pairs; quartiles {low:.1f} and {high:.1f})",
-        "at most 1%",
-        middle <= 1,
-    )
+    spread = f"{len(costs)} pairs; quartiles {low:.1f} and {high:.1f}"
+    return Row(f"`watch` on {what}", f"{middle:.1f}% of {of} ({spread})", "at most 1%", middle <= 1)
 
 
 class Empty:
@@ -139,3 +176,4 @@ def run() -> Iterator[Row]:
     yield timed_call("`watch` on an empty transform function", empty_function)
     yield stage_call()
     yield image_loader()
+    yield image_loader_side_by_side()

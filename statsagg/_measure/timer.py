@@ -17,10 +17,11 @@ from statsagg._measure.scope import Scope
 
 _T = TypeVar("_T")
 
-# Reading CPU time costs ten clock reads, so quick stages do it on one call in 31, a prime, so as
-# not to fall in step with batches.
-_QUICK_SECS = 100e-6
+# Reading CPU time is a system call, so a stage does it on fewer of its calls the quicker they are.
+# The intervals are prime, so as not to fall in step with batches.
+_INTERVALS = ((10e-6, 127), (100e-6, 31), (5e-3, 11))
 _QUICK_INTERVAL = 31
+_FIRST_CALLS = 50  # About so many are all read, unless they are quick.
 _NO_KEYWORDS: dict[str, Any] = {}
 
 
@@ -121,18 +122,30 @@ class Timer:
         self._nested = scope.tally(name, tags.NESTED_SECS, startup=starting)
 
     def _end_sample(self, cpu_secs: float, elapsed: float, outer: Timer | None) -> None:
-        # A quick stage's sample stands for the calls since the last, but for no more than they
-        # took: reading the CPU clock is itself work, and a rare long call is not typical.
-        since_last = self.total_secs + elapsed - self._sampled_secs
-        estimate = min(min(cpu_secs, elapsed) * self._interval, since_last)
+        """A sample stands for half the calls since the last, and half of those until the next."""
+        since_last, behind = self.total_secs + elapsed - self._sampled_secs, self._interval
         self._sampled_secs = self.total_secs + elapsed
+        self._countdown = self._interval = self._next_interval(since_last / behind)
+        each = min(cpu_secs, elapsed)
+        if behind >= _QUICK_INTERVAL:  # Reading the clock is much of such a sample.
+            each = min(each, since_last / behind)
+        estimate = each * (behind + self._interval) / 2
         self._cpu.add(estimate)
-        quick = since_last < _QUICK_SECS * self._interval and not self._starting
-        self._countdown = self._interval = _QUICK_INTERVAL if quick else 1
         if outer is not None:
             outer._cpu.add(-estimate)
         elif not self._starting:
             sample_core_queue(self.scope, self.info.group, perf_counter())
+
+    def _next_interval(self, mean_secs: float) -> int:
+        """During start-up every call is read, which is also how a timer notices its end."""
+        if not self._starting:
+            for below_secs, interval in _INTERVALS:
+                if mean_secs < below_secs:
+                    early = (
+                        interval < _QUICK_INTERVAL and self.total_secs < _FIRST_CALLS * mean_secs
+                    )
+                    return 1 if early else interval
+        return 1
 
 
 class Utilization:
