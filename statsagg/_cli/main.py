@@ -1,6 +1,7 @@
 """Parses the command line and runs one command."""
 
 import argparse
+import contextlib
 import io
 import json
 import sys
@@ -79,25 +80,29 @@ def _demo(options: argparse.Namespace) -> None:
 
 
 def _run(options: argparse.Namespace) -> int:
-    script, *args = options.script
+    script, *args = options.script[options.script[0] == "--" :]
     logdir = (options.logdir or Path("runs", Path(script).stem)).absolute()
-    began = time.time()
+    began, errors = time.time(), sys.stderr
     try:
         status = run_script(script, args, logdir)
     except (OSError, ValueError) as error:
         _say(f"error: {error}")
         return 2
     if not machine.rank():
-        try:
-            reports = _reports([logdir], None, began)
-        except (OSError, ValueError):
-            reports = []
-        if reports and reports[0].pipelines:
-            terminal.print_reports(terminal.console(sys.stderr), reports)
-            _say(f"to see it drawn: tensorboard --logdir {logdir}")
-        else:
-            _say(f"nothing to report: no DataLoader wrote statistics to {logdir}")
+        # The script may have replaced or closed stderr, and its status stands whatever happens.
+        with contextlib.redirect_stderr(errors), contextlib.suppress(OSError, ValueError):
+            _report_on_run(logdir, began)
     return status
+
+
+def _report_on_run(logdir: Path, began: float) -> None:
+    try:
+        reports = _reports([logdir], None, began)
+    except (OSError, ValueError):
+        _say(f"nothing to report: no DataLoader wrote statistics to {logdir}")
+    else:
+        terminal.print_reports(terminal.console(sys.stderr), reports)
+        _say(f"to see it drawn: tensorboard --logdir {logdir}")
 
 
 def _report(options: argparse.Namespace) -> None:

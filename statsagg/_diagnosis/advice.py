@@ -7,7 +7,7 @@ from statsagg._diagnosis import units
 from statsagg._diagnosis.finding import Cause, Finding, paced_secs, slow_worker, wait_per_element
 from statsagg._diagnosis.model import CONSUMER, WORKERS, PipelineModel, StageModel
 from statsagg._diagnosis.throughput import CORES, GIL, Change, Predictor
-from statsagg._diagnosis.verdict import startup_matters
+from statsagg._diagnosis.verdict import startup_matters, startup_stage
 
 _COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 _WORTHWHILE = 1.15
@@ -27,16 +27,19 @@ class Sweep(NamedTuple):
     """The one that gets the threads, or None for a loader's workers."""
     current: int
     throughputs: dict[int, float]
+    wait_secs: float
 
     @property
     def best(self) -> int:
         """The least that gives nearly all that there is to gain."""
-        most = max(self.throughputs.values())
-        return min(count for count, rate in self.throughputs.items() if rate >= 0.93 * most)
+        most, now = max(self.throughputs.values()), self.throughputs[self.current]
+        enough = most - min(0.07 * most, 0.25 * (most - now))
+        return min(count for count, rate in self.throughputs.items() if rate >= enough)
 
     @property
     def helps(self) -> bool:
-        return self.throughputs[self.best] > _WORTHWHILE * self.throughputs[self.current]
+        now, then = self.throughputs[self.current], self.throughputs[self.best]
+        return then > _WORTHWHILE * now or 1 / now - 1 / then > self.wait_secs / 2
 
 
 def sweep(finding: Finding) -> Sweep | None:
@@ -52,8 +55,12 @@ def sweep(finding: Finding) -> Sweep | None:
         return None
     predictor = Predictor(model)
     counts = sorted({current, *_COUNTS, *((current * 3 // 2, current * 2) if current > 16 else ())})
+    if stage is None and model.epochs > 1:  # Workers beyond an epoch's batches have no work.
+        batches = (model.elements + model.startup_elements) / (model.epochs - 1)
+        counts = [count for count in counts if count <= max(current, batches)]
     changes = {count: Change() if count == current else _change(stage, count) for count in counts}
-    return Sweep(stage, current, {n: predictor.throughput(each) for n, each in changes.items()})
+    rates = {count: predictor.throughput(change) for count, change in changes.items()}
+    return Sweep(stage, current, rates, wait_per_element(model))
 
 
 def recommended(finding: Finding, swept: Sweep) -> int | None:
@@ -135,6 +142,11 @@ def _on_startup(model: PipelineModel) -> str:
     epochs = max(1, model.epochs)
     each = f"Start-up costs {units.duration(model.startup_secs / epochs)} an epoch"
     each += f", over {units.counted(epochs, 'epoch')}."
+    if (stage := startup_stage(model)) is not None:
+        return (
+            f"{each} It is spent in {_placed(stage)} before the first {model.unit}, as when a "
+            "shuffle buffer fills. Make that stage parallel or faster."
+        )
     if model.kind == "iterable" or model.settings.get("num_workers") == 0:
         return (
             f"{each} Keep what it starts, such as workers or buffers, from one epoch to the next."
@@ -241,6 +253,8 @@ def _on_parallelism(
             setting = f"num_parallel_calls={swept.best} on {model.label(widened)}"
             if widened.role == "interleave":
                 setting += ", as an interleave with a cycle_length as large"
+        elif model.settings.get("iterable_dataset"):
+            setting += ", once the dataset shards by get_worker_info() (or each repeats its data)"
         gain = _gain(model, swept.throughputs[swept.best])
         gain += ", if the host has the cores" if model.cores is None else ""
         then = {

@@ -69,7 +69,13 @@ def models_from_paths(
     if histories := index.histories():
         for damage in index.damage:
             warnings.warn(f"statsagg: {damage.message}", RuntimeWarning, stacklevel=3)
-        return models_from_histories(histories, start_time, end_time)
+        models = models_from_histories(histories, start_time, end_time)
+        if not models and (start_time, end_time) != (None, None):
+            first, last = histories[0].start_time, max(each.end_time for each in histories)
+            raise ValueError(
+                f"no pipeline ran in that stretch; {named} covers times {first:.0f} to {last:.0f}"
+            )
+        return models
 
     profiles += (profile for path in others for profile in _latest_profiles(path))
     if not profiles:
@@ -79,16 +85,19 @@ def models_from_paths(
 
 
 def _as_paths(source: Any) -> list[Path]:
-    paths = list(source) if isinstance(source, list | tuple | set | Iterator) else [source]
+    watched = hasattr(source, "aggregator")  # Iterating over that would use up the user's data.
+    several = isinstance(source, list | tuple | set | Iterator) and not watched
+    paths = []
+    for path in source if several else [source]:
+        if not isinstance(path, str | os.PathLike):
+            raise TypeError(
+                "source must be an aggregator, a snapshot, a logdir or the paths of profiles, "
+                f"got a {type(source).__name__}{'; pass its .aggregator' * watched}"
+            )
+        paths.append(Path(path))
     if not paths:
         raise ValueError("source holds no paths")
-    if not all(isinstance(path, str | os.PathLike) for path in paths):
-        hint = "; pass its .aggregator" if hasattr(source, "aggregator") else ""
-        raise TypeError(
-            "source must be an aggregator, a snapshot, a logdir or the paths of profiles, "
-            f"got a {type(source).__name__}{hint}"
-        )
-    return [Path(path) for path in paths]
+    return paths
 
 
 def _latest_profiles(folder: Path) -> list[Path]:

@@ -13,6 +13,7 @@ UNTIMED = "(untimed)"
 _STALL_SECS = 2.0
 _SAME_WAIT_SHARE = 0.05
 _STRAGGLING = 1.5
+_QUEUE_SECS, _PIPE_BYTES_PER_SEC = 0.002, 50e6
 
 
 class Cause(enum.Enum):
@@ -67,9 +68,11 @@ def examine(model: PipelineModel, threshold: float) -> Finding:
 
 def deciding(findings: Sequence[Finding]) -> Finding:
     """The worst host. The others wait for it inside their own steps."""
-    judged = [f for f in findings if f.cause is not Cause.TOO_LITTLE_DATA] or findings
+    judged = [f for f in findings if f.cause is not Cause.TOO_LITTLE_DATA]
+    if not judged:
+        return max(findings, key=lambda finding: finding.model.stalled_secs)
     suspects = [f for f in judged if f.cause in (Cause.STALL, Cause.ALL_DROPPED)]
-    suspects = suspects or [f for f in judged if f.bottleneck is not None] or list(judged)
+    suspects = suspects or [f for f in judged if f.bottleneck is not None] or judged
     worst = max(finding.wait_fraction for finding in suspects)
     close = [f for f in suspects if f.wait_fraction >= worst - _SAME_WAIT_SHARE]
     return max(close, key=lambda finding: wait_per_element(finding.model))
@@ -128,7 +131,9 @@ def _blame(finding: Finding) -> Finding:
     if stage is not None and explained:
         return replace(finding, bottleneck=stage)
     handovers = [stage for stage in model.stages if stage.role == "handover"]
-    if handovers:  # The workers are idle, so the time goes into the queues between processes.
+    # The queues between processes are not timed, and can explain about so much.
+    queues = _QUEUE_SECS + (model.mean_bytes or 0.0) / _PIPE_BYTES_PER_SEC
+    if handovers and remainder < queues + 2 * sum(stage.own_secs for stage in handovers):
         return replace(finding, bottleneck=max(handovers, key=model.paced_secs))
     return replace(finding, cause=Cause.UNTIMED, bottleneck=_untimed(finding.group, remainder))
 

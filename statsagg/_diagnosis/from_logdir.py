@@ -4,19 +4,20 @@ import bisect
 import math
 import os
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from statsagg._core.series import Kind, PipelineKey, Progress, Values, since
+from statsagg._core.series import PipelineKey, Progress, Values, since
 from statsagg._diagnosis.from_snapshot import FUNCTIONS, models_from_values
 from statsagg._diagnosis.model import PipelineModel
 from statsagg._diagnosis.record_index import History
+from statsagg_writers import clean_text
 
 _TIMELINE_POINTS = 400
-_Line = list[tuple[History, PipelineKey]]
-"""One pipeline on one rank, through each restart."""
+_Launch = dict[PipelineKey, History]
+"""One start of a job: who recorded a pipeline on each of its hosts."""
 
 
 def models_from_histories(
@@ -26,35 +27,24 @@ def models_from_histories(
     start = -math.inf if start_time is None else start_time
     end = math.inf if end_time is None else end_time
 
-    def overlap(history: History) -> float:
-        return min(end, history.end_time) - max(start, history.start_time)
-
-    chosen = []
-    for line in _lines(histories):
-        within = [pair for pair in line if overlap(pair[0]) > 0]
-        if (start_time, end_time) == (None, None):
-            chosen.append((line, *line[-1]))
-        elif within:
-            chosen.append((line, *max(within, key=lambda pair: overlap(pair[0]))))
-
-    # A rank that did not come back after a restart is no part of the job any more.
-    restarted: dict[str, float] = {}
-    for line, history, (_, name) in chosen:
-        if history is not line[0][0]:
-            restarted[name] = min(history.start_time, restarted.get(name, math.inf))
+    def overlap(launch: _Launch) -> float:
+        return max(min(end, h.end_time) - max(start, h.start_time) for h in launch.values())
 
     modelled: dict[int, dict[PipelineKey, PipelineModel]] = {}
     placed = []
-    for line, history, (host, name) in chosen:
-        if _is_rank(host) and history.end_time < restarted.get(name, -math.inf):
-            continue
-        if id(history) not in modelled:
-            models = models_from_values(_stretch(history, start, end))
-            modelled[id(history)] = {(model.host, model.name): model for model in models}
-        if (model := modelled[id(history)].get((host, name or FUNCTIONS))) is not None:
-            under_way = any(p.elements for p in history.progress[host, name] if p.time <= start)
-            model = replace(model, timeline=_timeline(line), under_way=under_way)
-            placed.append((model, history.directory))
+    for (job, _), launches in _launches(histories).items():
+        whole = (start_time, end_time) == (None, None)
+        launch = launches[-1] if whole else max(reversed(launches), key=overlap)
+        for (host, name), history in launch.items():
+            if not whole and overlap({(host, name): history}) <= 0:
+                continue
+            if id(history) not in modelled:
+                models = models_from_values(_stretch(history, start, end))
+                modelled[id(history)] = {(model.host, model.name): model for model in models}
+            if (model := modelled[id(history)].get((host, name or FUNCTIONS))) is not None:
+                under_way = any(p.elements for p in history.progress[host, name] if p.time <= start)
+                timeline = _timeline(launches, host, name)
+                placed.append((replace(model, timeline=timeline, under_way=under_way), job))
     return _told_apart(placed)
 
 
@@ -62,23 +52,28 @@ def _is_rank(host: str) -> bool:
     return re.fullmatch(r"rank \d+", host) is not None
 
 
-def _lines(histories: Sequence[History]) -> list[_Line]:
-    lines: defaultdict[tuple[Path, str], list[_Line]] = defaultdict(list)
+def _launches(histories: Sequence[History]) -> dict[tuple[Path, str], list[_Launch]]:
+    """By job folder and pipeline, oldest first."""
+    found: defaultdict[tuple[Path, str], list[_Launch]] = defaultdict(lambda: [{}])
     for history in histories:
+        folder = history.directory
+        job = folder.parent if re.fullmatch(r"rank-\d+", folder.name) else folder
         for host, name in history.progress:
-            known = lines[history.directory, name]
-            line = next((line for line in known if _continues(line, history, host)), None)
-            if line is None:
-                known.append(line := [])
-            line.append((history, (host, name)))
-    return [line for known in lines.values() for line in known]
+            # `statsagg run` names a loader by its lines, which an edit to the script moves.
+            launches = found[job, re.sub(r"(?<=\.py)(:\d+)+$", "", name)]
+            members = launches[-1].items()
+            if any(_restarts(history, (host, name), earlier, key) for key, earlier in members):
+                launches.append({key: h for key, h in members if h.end_time > history.start_time})
+            launches[-1][host, name] = history
+    return found
 
 
-def _continues(line: _Line, history: History, host: str) -> bool:
-    """A job without ranks may restart on another machine."""
-    last, (last_host, _) = line[-1]
-    moved = not _is_rank(host) and not _is_rank(last_host) and last.end_time <= history.start_time
-    return host == last_host or moved
+def _restarts(history: History, key: PipelineKey, earlier: History, its_key: PipelineKey) -> bool:
+    """A job without ranks may come back on another machine, or with ranks."""
+    if key == its_key or earlier is history:
+        return earlier is not history
+    other_rank = key[0] != its_key[0] and _is_rank(key[0]) and _is_rank(its_key[0])
+    return earlier.end_time <= history.start_time and not other_rank
 
 
 def _stretch(history: History, start: float, end: float) -> Values:
@@ -96,38 +91,44 @@ def _stretch(history: History, start: float, end: float) -> Values:
     later = history.places[last - 1].values()
     if not first:
         return later
-    earlier = history.places[first - 1].values()
-    return since(later, {s: value for s, value in earlier.items() if s.kind is not Kind.STALL})
+    return since(later, history.places[first - 1].values())
 
 
-def _timeline(line: _Line) -> tuple[Progress, ...]:
+def _timeline(launches: list[_Launch], host: str, name: str) -> tuple[Progress, ...]:
+    """Through each restart."""
     points: list[Progress] = []
-    for history, key in line:
+    for launch in launches:
+        alike = [key for key in launch if key[1] == name and not _is_rank(key[0])]
+        key = alike[0] if len(alike) == 1 and not _is_rank(host) else (host, name)
+        if key not in launch or (points and points[-1].time >= launch[key].end_time):
+            continue
         _, elements, wait, consumer = points[-1] if points else (0.0, 0, 0.0, 0.0)
-        points.append(Progress(history.start_time, elements, wait, consumer))
+        points.append(Progress(launch[key].start_time, elements, wait, consumer))
         points += (
             Progress(p.time, elements + p.elements, wait + p.wait_secs, consumer + p.consumer_secs)
-            for p in history.progress[key]
+            for p in launch[key].progress[key]
         )
     stride = math.ceil(len(points) / _TIMELINE_POINTS)
     return (*points[:-1:stride], points[-1])
 
 
 def _told_apart(placed: list[tuple[PipelineModel, Path]]) -> list[PipelineModel]:
-    """Where several runs have the same pipeline on the same host, their folders join its name."""
-    counts = Counter((model.name, model.host) for model, _ in placed)
-    repeated = {name for (name, _), count in counts.items() if count > 1}
-    runs = [
-        folder.parent if re.fullmatch(r"rank-\d+", folder.name) else folder for _, folder in placed
-    ]
-    root = os.path.commonpath([os.path.abspath(run) for run in runs]) if runs else ""
+    """Folders are hosts of one job if their hosts fit together. If not, they join the name."""
+    hosts = defaultdict(list)
+    for model, _ in placed:
+        hosts[model.name].append(model.host)
+    clashing = {
+        name
+        for name, found in hosts.items()
+        if len(set(found)) < len(found) or len(set(map(_is_rank, found))) > 1
+    }
+    jobs = {os.path.abspath(job) for model, job in placed if model.name in clashing}
+    if len(jobs) < 2:
+        return [model for model, _ in placed]
+    root = os.path.commonpath(list(jobs))
     return [
-        replace(model, name=_qualified(model.name, os.path.relpath(run, root)))
-        if model.name in repeated
+        replace(model, name=f"{model.name} in {clean_text(os.path.relpath(job, root))}")
+        if model.name in clashing
         else model
-        for (model, _), run in zip(placed, runs, strict=True)
+        for model, job in placed
     ]
-
-
-def _qualified(name: str, run: str) -> str:
-    return f"{name} in {run.encode(errors='backslashreplace').decode()}"

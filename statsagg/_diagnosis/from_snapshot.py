@@ -50,6 +50,11 @@ def _model(host: str, name: str, recorded: Measurements) -> PipelineModel:
     mean_bytes = sizes.mean if sizes.count else None
     stages, groups = model_stages(recorded, elements, elements + startups.count, mean_bytes)
     sampled = consumer(tags.CONSUMED)
+    # Where there may be workers, finding the end is mostly stopping them, which goes with starting.
+    ending = consumer(tags.ENDING_SECS)
+    stopping = (
+        0.0 if elements and (kind == "dataset" or settings.get("num_workers") == 0) else ending
+    )
     model = PipelineModel(
         name=name or FUNCTIONS,
         host=host,
@@ -57,9 +62,9 @@ def _model(host: str, name: str, recorded: Measurements) -> PipelineModel:
         stages=stages,
         groups=groups,
         elements=elements,
-        wait_secs=recorded.secs(tags.CONSUMER, tags.WAIT_TIME),
+        wait_secs=recorded.secs(tags.CONSUMER, tags.WAIT_TIME) + (ending - stopping),
         consumer_secs=step_secs * elements,
-        startup_secs=recorded.secs(tags.CONSUMER, tags.STARTUP_TIME, STARTUP),
+        startup_secs=recorded.secs(tags.CONSUMER, tags.STARTUP_TIME, STARTUP) + stopping,
         startup_elements=startups.count,
         longest_startup_secs=max(0.0, startups.max / tags.scale_of(tags.STARTUP_TIME)),
         epochs=int(consumer(tags.EPOCHS)),

@@ -42,6 +42,8 @@ class StageModel:
     calls_per_element: float | None = None
     own_secs: float = 0.0
     """Its own work, without its inputs' and without waiting on a buffer."""
+    startup_secs: float = 0.0
+    """The same during start-up, in total."""
     cpu_secs: float | None = None
     durations_ns: Histogram | None = None
     """How long single calls took."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 from statsagg._core import tags
 from statsagg._core.bottleneck_type import BottleneckType
 from statsagg._core.descriptions import StageInfo
-from statsagg._diagnosis.measurements import ALWAYS, STEADY, Measurements, Phases
+from statsagg._diagnosis.measurements import ALWAYS, STARTUP, STEADY, Measurements, Phases
 from statsagg._diagnosis.model import CONSUMER, WORKERS, GroupModel, StageModel
 
 _TYPES = {
@@ -86,8 +86,8 @@ def _stage(recorded: Measurements, info: StageInfo, phases: Phases, divisor: flo
     if info.role == "handover":  # One call a batch, on a thread that is out of step.
         divisor = durations.count
     each = 1 / divisor if divisor else 0.0
-    own = durations.sum / 1e9 - recorded.total(name, tags.NESTED_SECS, phases)
-    own, cpu = max(0.0, own), max(0.0, recorded.total(name, tags.CPU_SECS, phases))
+    own = _own_secs(recorded, name, phases)
+    cpu = max(0.0, recorded.total(name, tags.CPU_SECS, phases))
     fill = recorded.histogram(name, tags.BUFFER_UTILIZATION)
     capacity = recorded.latest(name, tags.BUFFER_CAPACITY)
     is_filter = info.role == "filter"
@@ -101,6 +101,7 @@ def _stage(recorded: Measurements, info: StageInfo, phases: Phases, divisor: flo
         calls=recorded.histogram(name, tags.EXECUTION_TIME, ALWAYS).count,
         calls_per_element=durations.count * each if durations.count and each else None,
         own_secs=own * each,
+        startup_secs=_own_secs(recorded, name, STARTUP),
         cpu_secs=min(cpu, own) * each if durations.count else None,
         durations_ns=durations if durations.count else None,
         buffer_fill=fill.mean if fill.count else None,
@@ -108,6 +109,11 @@ def _stage(recorded: Measurements, info: StageInfo, phases: Phases, divisor: flo
         kept=int(recorded.total(name, tags.FILTERED)) if is_filter else None,
         dropped=int(recorded.total(name, tags.DROPPED)) if is_filter else None,
     )
+
+
+def _own_secs(recorded: Measurements, stage: str, phases: Phases) -> float:
+    nested = recorded.total(stage, tags.NESTED_SECS, phases)
+    return max(0.0, recorded.secs(stage, tags.EXECUTION_TIME, phases) - nested)
 
 
 def _with_pool(stage: StageModel, info: StageInfo, groups: dict[str, GroupModel]) -> StageModel:

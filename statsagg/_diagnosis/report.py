@@ -96,6 +96,9 @@ class Report(Displayable):
                 raise ValueError("num_workers is for a DataLoader; here, give parallelism=")
             if not model.stages:
                 raise ValueError("no stage of this loader was timed, so workers cannot be judged")
+        for what, by_stage in (("parallelism", parallelism), ("speedup", speedup)):
+            if not isinstance(by_stage, Mapping | None):
+                raise TypeError(f"{what} must be a dict from stage to number, got {by_stage!r}")
         if parallelism and model.kind == "dataloader":
             raise ValueError("a DataLoader's stages share its workers; give num_workers=")
         threads = {

@@ -32,7 +32,7 @@ def percent(share: float) -> str:
 
 
 def plural(noun: str) -> str:
-    return noun + ("es" if noun.endswith("ch") else "s")
+    return noun + ("es" if noun == "batch" else "s")
 
 
 def counted(count: float, noun: str) -> str:

@@ -2,7 +2,7 @@
 
 from statsagg._diagnosis import units
 from statsagg._diagnosis.finding import LEAST_ELEMENTS, Cause, Finding, paced_secs, slow_worker
-from statsagg._diagnosis.model import PipelineModel
+from statsagg._diagnosis.model import PipelineModel, StageModel
 
 
 def verdict(finding: Finding, several_hosts: bool) -> str:
@@ -10,7 +10,7 @@ def verdict(finding: Finding, several_hosts: bool) -> str:
     job = model.host if several_hosts else "the job"
     waits = f"{job} waits for data {units.percent(finding.wait_fraction)} of the time"
     if finding.cause is Cause.TOO_LITTLE_DATA:
-        return f"Too little data to judge: {_what_arrived(model)}{_startup_clause(model)}."
+        return f"Too little data to judge: {_what_arrived(model, job)}{_startup_clause(model)}."
     if stage is None:
         room = headroom(model)
         spare = f", and the pipeline could go {_times(room)}" if room and room >= 1.05 else ""
@@ -33,6 +33,8 @@ def verdict(finding: Finding, several_hosts: bool) -> str:
 
 def headroom(model: PipelineModel) -> float | None:
     """How many times as fast the pipeline could deliver, by its timed stages."""
+    if startup_stage(model) is not None:  # Its work is done before steady state begins.
+        return None
     cpu_secs = sum(stage.cpu_secs or 0.0 for stage in model.stages)
     paces = [paced_secs(model, group) for group in model.groups]
     slowest = max(*paces, cpu_secs / model.cores if model.cores else 0.0)
@@ -52,6 +54,18 @@ def startup_matters(model: PipelineModel) -> bool:
     return excess > max(0.1 * model.ran_secs, 0.2, usual)
 
 
+def startup_stage(model: PipelineModel) -> StageModel | None:
+    """The stage whose work is most of a start-up that matters."""
+
+    def secs(stage: StageModel) -> float:
+        return stage.startup_secs / model.groups[stage.group].lanes
+
+    stage = max(model.stages, key=secs, default=None)
+    return (
+        stage if stage and startup_matters(model) and secs(stage) > model.startup_secs / 2 else None
+    )
+
+
 def _startup_clause(model: PipelineModel) -> str:
     if not startup_matters(model):
         return ""
@@ -62,13 +76,14 @@ def _times(factor: float) -> str:
     return "over 100 times as fast" if factor > 100 else f"up to {factor:.1f} times as fast"
 
 
-def _what_arrived(model: PipelineModel) -> str:
+def _what_arrived(model: PipelineModel, job: str) -> str:
     if not model.name:
         return "no pipeline was recorded here"
     if model.under_way:
         return f"{units.counted(model.elements, model.unit)} arrived in this stretch of time"
-    if model.stalled_secs and not model.elements + model.startup_elements:
-        return f"the first {model.unit} has not arrived after {units.duration(model.stalled_secs)}"
+    if model.stalled_secs and not model.elements:
+        stalled = units.duration(model.stalled_secs)
+        return f"{job} is starting up, and has been waiting {stalled} for its next {model.unit}"
     if not model.epochs and not model.elements and any(stage.calls for stage in model.stages):
         return "stages are timed, but the consumer's waits are not"
     arrived = units.counted(model.elements, model.unit)

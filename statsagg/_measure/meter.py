@@ -115,6 +115,8 @@ class Meter:
             self._tell_neighbours(left_at, perf_counter() - left_at - self._elsewhere)
         self._finished = True
         self._stall.add(0.0)
+        if not self._startup_left:  # The wait that found the end.
+            self._scope.tally(tags.CONSUMER, tags.ENDING_SECS).add(self._carried_wait)
         if self._elements:
             self._timeline.advance(self._elements, self._wait_secs, self._step_secs)
         if self._probe is not None:

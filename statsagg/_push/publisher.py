@@ -71,6 +71,7 @@ class Publisher:
     def assume_lost(self) -> None:
         """Have the next period write everything again."""
         self._written, self._file = {}, None
+        self._sink.recover()
 
     def write_update(self, update: Update) -> None:
         series, added, step, when = update
@@ -93,7 +94,7 @@ class Publisher:
         changed = [
             series
             for series, value in values.items()
-            if series != SET_STEP and self._written.get(series) != value
+            if series != SET_STEP and _differs(value, self._written.get(series))
         ]
         if changed:
             self._current_steps().begin_period(values, changed)
@@ -120,7 +121,8 @@ class Publisher:
             for tag, shown in by_tag.items()
             if tag not in self._described
             or shown.pipelines & running
-            or shown != self._at_last_period.get(tag)
+            or tag not in self._at_last_period
+            or _differs(shown.value, self._at_last_period[tag].value)
         }
         progress = steady_progress(values, now)
         statistics = self._statistics(due, by_tag, now - self._period_start)
@@ -211,3 +213,12 @@ class Publisher:
         if self._steps is None:
             self._steps = Steps(self._sink.last_step())
         return self._steps
+
+
+def _differs(value: Value, earlier: Value | None) -> bool:
+    """Plain comparison would find a NaN changed for ever."""
+    if isinstance(value, Histogram) and isinstance(earlier, Histogram):
+        return (value.count, value.non_finite) != (earlier.count, earlier.non_finite)
+    if isinstance(value, Reading) and isinstance(earlier, Reading):
+        return value.time != earlier.time
+    return value != earlier

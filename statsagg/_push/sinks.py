@@ -21,23 +21,29 @@ class Sink:
     def __init__(self, directory: Path | None, given: Any = None) -> None:
         self.directory, self._given = directory, given
         self._own: SummaryWriter | None = None
-        self._reported: OSError | None = None
+        self._failure: OSError | None = None
 
     def last_step(self) -> int | None:
         return None if self.directory is None else last_step(self._run_directory())
 
     def write(self, summary: Summary, step: int) -> None:
-        self._writer().add_summary(summary, step)
+        writer = self._writer()
+        # Our writer keeps a disk error for `flush`, which would take it from a user who shares it.
+        before = getattr(writer, "_error", None)
+        writer.add_summary(summary, step)
+        if isinstance(writer, SummaryWriter) and writer._error is not before:
+            self._failure = writer._error
 
     def commit(self) -> OSError | None:
         """Get what was written to the disk. Returns a failure that has been warned of."""
         writer = self._writer()
         if not isinstance(writer, SummaryWriter):
             writer.flush()
-            return None
-        # `flush` would take the error away from a user who shares the writer.
-        before, self._reported = self._reported, writer._error
-        return None if self._reported is before else self._reported
+        failure, self._failure = self._failure, None
+        return failure
+
+    def recover(self) -> None:
+        """Called after a write has failed."""
 
     @property
     def file(self) -> object:
@@ -79,14 +85,18 @@ class _FileWriterSink(Sink):
     """PyTorch's and tensorboardX's writers take summaries through their `file_writer`."""
 
     def write(self, summary: Summary, step: int) -> None:
-        writer = self._writer()
-        if type(writer).__module__.startswith("tensorboardX"):
+        if type(self._writer()).__module__.startswith("tensorboardX"):
             protos = importlib.import_module("tensorboardX.proto.summary_pb2")
             summary = protos.Summary.FromString(summary.SerializeToString())
-        writer.add_summary(summary, step)
+        super().write(summary, step)
+
+    def recover(self) -> None:
+        """Their writing thread ends at its first error."""
+        if self.directory is not None:
+            self._given = None
 
     def _open_given(self) -> Any:
-        return self._given.file_writer
+        return self._given and self._given.file_writer
 
 
 def sink_for(writer: Any) -> Sink:

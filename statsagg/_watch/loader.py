@@ -202,6 +202,7 @@ def _settings(engine: Any) -> dict[str, Any]:
         "batch_size": batch_size if isinstance(batch_size, int) else None,
         "prefetch_factor": engine.prefetch_factor and int(engine.prefetch_factor),
         "persistent_workers": bool(engine.persistent_workers),
+        "iterable_dataset": isinstance(engine.dataset, IterableDataset),
         "pin_memory": bool(engine.pin_memory),
         "start_method": (method or default) if engine.num_workers else None,
     }

@@ -24,7 +24,7 @@ Lines = tuple[tuple[str, int], ...]
 
 _by_directory: weakref.WeakValueDictionary[Path, PushAggregator] = weakref.WeakValueDictionary()
 # A loop that watches a new loader for each epoch should go on with one aggregator and one file.
-_latest: deque[PushAggregator] = deque(maxlen=1)
+_latest: deque[PushAggregator] = deque(maxlen=2)  # For training and for validation.
 _made_since_iterated: Counter[Lines] = Counter()
 _shapes: dict[Origin, list[Hashable]] = {}
 

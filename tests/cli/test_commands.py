@@ -103,11 +103,15 @@ class Slow:
     def __getitem__(self, index): return time.sleep(0.01) or index
 list(torch.utils.data.DataLoader(Slow()))
 print(sys.argv[1:])
+sys.stderr = type('Tee', (), {'write': len, 'flush': bool})()
 sys.exit(3)
 """)
     arguments = ["--", "--logdir", "mine", "-h"]
     done = subprocess.run(
-        [*STATSAGG, "run", "train.py", *arguments], cwd=tmp_path, capture_output=True, text=True
+        [*STATSAGG, "run", "--", "train.py", *arguments],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
     )
     assert (done.returncode, done.stdout) == (3, f"{arguments}\n")
     assert "the bottleneck is Slow.__getitem__" in done.stderr

@@ -87,7 +87,8 @@ def test_filling_a_shuffle_buffer_is_start_up(diagnosed):
     report = diagnosed(sa.Dataset.range(60).map(decode).shuffle(60), step_secs=0.01)
     assert not report.input_bound
     assert report.to_dict()["startup_secs"] > 0.45
-    assert "start-up" in report.verdict and "shuffle" in report.advice[0]
+    assert "start-up" in report.verdict and "spent in Map(decode)" in report.advice[0]
+    assert report.to_dict()["headroom"] is None
 
 
 def test_threads_help_a_stage_that_sleeps(diagnosed):
@@ -136,6 +137,22 @@ def test_a_call_that_does_not_return_is_a_stall():
     finally:
         release.set()
         consumer.join()
+
+
+def test_the_wait_that_finds_the_end_counts(diagnosed):
+    report = diagnosed(sa.Dataset.range(60).map(decode).filter(lambda x: x < 5), step_secs=0.05)
+    assert report.wait_fraction > 0.4
+
+
+def test_the_rank_that_hangs_in_start_up_is_named(monkeypatch):
+    aggregator, verdicts = sa.PullAggregator(), []
+    for rank in "012":
+        monkeypatch.setenv("RANK", rank)
+        dataset = sa.Dataset.range(1).map(
+            lambda _: verdicts.append(sa.diagnose(aggregator).verdict)
+        )
+        list(sa.watch(dataset, aggregator=aggregator, name="train"))
+    assert "rank 2 is starting up" in verdicts[-1]
 
 
 def test_the_times_add_up(diagnosed):

@@ -102,6 +102,26 @@ def test_small_batches_are_not_told_to_shrink(diagnosed):
     assert "fewer and larger" in str(report)
 
 
+def test_a_slow_sampler_is_not_the_hand_over_s_fault(diagnosed):
+    report = diagnosed(DataLoader(range(20), sampler=map(Sleep(0.08), range(16)), num_workers=1))
+    assert report.bottleneck.name == "(untimed)" and "sampler" in str(report)
+
+
+def test_a_short_wait_is_worth_a_worker(diagnosed):
+    report = diagnosed(DataLoader(Items(6, Sleep(0.02))), step_secs=0.18)
+    assert "Set num_workers=1" in str(report)
+
+
+def test_an_iterable_dataset_is_told_to_shard(diagnosed):
+    class Stream(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return map(Sleep(0.02), range(5))
+
+    report = diagnosed(DataLoader(Stream()), epochs=3)
+    assert "get_worker_info" in str(report)
+    assert report.to_dict()["what_if"]["recommended"] < 8
+
+
 def test_one_slow_worker(diagnosed):
     report = diagnosed(DataLoader(Items(45, slow_in_worker_one), num_workers=3))
     assert "worker 1" in report.verdict
@@ -122,7 +142,7 @@ def test_spawned_workers_and_short_epochs(diagnosed):
     loader = DataLoader(range(8), num_workers=1, multiprocessing_context="spawn")
     report = diagnosed(loader, step_secs=0.02, epochs=2)
     assert "start-up" in report.verdict
-    assert "persistent_workers=True" in str(report)
+    assert "over 2 epochs. Set persistent_workers=True" in str(report)
 
 
 def test_a_loader_s_stages_have_no_threads_of_their_own():

@@ -1,6 +1,7 @@
 """Reports from disk."""
 
 import contextlib
+import itertools
 import json
 import time
 import warnings
@@ -71,7 +72,8 @@ def test_a_stretch_of_time_gets_its_own_diagnosis(tmp_path):
     assert sa.diagnose(tmp_path, end_time=slowdown).to_dict()["elements"] == 39
     late = sa.diagnose(tmp_path, start_time=slowdown)
     assert (late.bottleneck.name, late.to_dict()["elements"]) == ("crop", 7)
-    assert sa.diagnose(tmp_path, start_time=time.time() + 9).verdict.startswith("Too little data")
+    with pytest.raises(ValueError, match="no pipeline ran in that stretch"):
+        sa.diagnose(tmp_path, start_time=time.time() + 9)
 
 
 def test_a_stretch_inside_a_stall(tmp_path):
@@ -115,6 +117,25 @@ def test_separate_runs_under_one_logdir_stay_apart(tmp_path):
     one_run(tmp_path / "b", second=0.002)
     assert sorted(sa.diagnose(tmp_path).pipelines) == ["train in a", "train in b"]
     assert sa.diagnose(tmp_path, pipeline="train in b").bottleneck.name == "second"
+
+
+def test_a_rerun_replaces_a_run_with_moved_lines_or_with_ranks(tmp_path, monkeypatch):
+    for rank in "01":
+        monkeypatch.setenv("RANK", rank)
+        one_run(tmp_path, name="Images@train.py:8", old=0.005)
+    monkeypatch.delenv("RANK")
+    assert rounded(sa.diagnose(one_run(tmp_path, name="Images@train.py:7"))) == rounded(
+        sa.diagnose(tmp_path)
+    )
+
+
+def test_one_job_s_restart_leaves_another_job_alone(tmp_path, monkeypatch):
+    one_run(tmp_path / "alone")
+    for job, rank in ("a0", "a1", "b0", "b0"):
+        monkeypatch.setenv("RANK", rank)
+        one_run(tmp_path / job)
+    assert sorted(sa.diagnose(tmp_path).pipelines) == ["train in a", "train in alone", "train in b"]
+    assert len(sa.diagnose(tmp_path, pipeline="train in a").to_dict()["hosts"]) == 2
 
 
 @pytest.fixture
@@ -178,7 +199,7 @@ def test_format_version_1_still_opens():
     [
         (42, {}, TypeError, "source must be"),
         ([], {}, ValueError, "no paths"),
-        (sa.watch([1]), {}, TypeError, r"pass its \.aggregator"),
+        (sa.watch(itertools.count()), {}, TypeError, r"pass its \.aggregator"),
         (sa.Snapshot(), {"start_time": 1}, ValueError, "only to a logdir"),
         (".", {"start_time": 2, "end_time": 1}, ValueError, "must come before"),
         (sa.Snapshot(), {"wait_threshold": 5}, ValueError, "from 0 to 1"),

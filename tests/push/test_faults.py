@@ -159,6 +159,15 @@ def test_a_full_disk_and_then_space(tmp_path, make):
     assert all(value.metadata.summary_description for _, value in values(resumed))
 
 
+def test_the_user_s_own_failed_write_is_not_taken_for_ours(tmp_path):
+    writer = sa.SummaryWriter(tmp_path)
+    with sa.PushAggregator(writer, NEVER) as aggregator:
+        with pytest.warns(RuntimeWarning), full_disk():
+            writer.add_scalar("loss", 1, 0)
+        aggregator.add_scalar("accuracy", 1, 5)
+    assert scalars(tmp_path, "accuracy") == [(5, 1)]
+
+
 def test_a_deleted_logdir(tmp_path):
     with sa.PushAggregator(tmp_path / "run", NEVER) as aggregator:
         aggregator.add_scalar("early", 1)

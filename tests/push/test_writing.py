@@ -1,6 +1,7 @@
 """What a push aggregator writes, and when."""
 
 import pickle
+import shutil
 import threading
 import time
 
@@ -150,6 +151,7 @@ def test_an_idle_aggregator_writes_nothing(tmp_path):
         aggregator.flush()
         assert event_files(tmp_path) == []
         list(timed(5, aggregator))
+        aggregator.add_scalar("loss", float("nan"))
         aggregator.flush()
         [file] = event_files(tmp_path)
         size = file.stat().st_size
@@ -205,6 +207,18 @@ def test_a_tag_that_the_user_took_spoils_no_other(tmp_path):
         push.add_to_histogram("h", [1])
         push.add_scalar("h/p50", 42)
     assert scalars(tmp_path, "h/p50") == [(1, 42)]
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_writing_goes_on_after_pytorch_s_writer_has_failed(tmp_path):
+    writer = torch.utils.tensorboard.SummaryWriter(tmp_path / "run")
+    writer.flush()
+    shutil.rmtree(tmp_path / "run")
+    with sa.PushAggregator(writer, NEVER) as aggregator:
+        aggregator.add_scalar("x", 1, 5)
+        with pytest.warns(RuntimeWarning), pytest.raises(OSError):
+            aggregator.flush()
+    assert scalars(tmp_path, "x") == [(5, 1)]
 
 
 def test_a_copy_from_an_ended_run_writes_a_sub_run(tmp_path):
