@@ -35,7 +35,7 @@ def sample_core_queue(scope: Scope, group: str, now: float) -> None:
     if not known:
         last.pid, last.first = os.getpid(), now
     # Reading a file lets go of the GIL, which can be slow to win back, so readings thin out.
-    last.due = now + min(10.0, max(0.03, (now - last.first) / 2))
+    last.due = now + min(10.0, max(0.03, (now - last.first) / 8))
     with suppress(OSError), open("/proc/thread-self/schedstat", "rb", buffering=0) as file:
         running, queued = (int(nanos) / 1e9 for nanos in file.read(80).split()[:2])
         if known:

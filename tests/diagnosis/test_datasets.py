@@ -100,8 +100,8 @@ def test_threads_help_a_stage_that_sleeps(diagnosed):
 @pytest.mark.parametrize("threads", [None, 4])
 def test_threads_do_not_help_python_code(diagnosed, threads):
     report = diagnosed(sa.Dataset.range(60).map(Compute(0.01), threads, name="pure"))
-    assert report.predict(parallelism={"pure": 8}) < 1.4 * report.throughput
-    assert "More threads will not help" in report.advice[0] and "GIL" in report.advice[0]
+    assert report.predict(parallelism={"pure": 8}) < 1.1 / 0.01
+    assert "GIL" in report.advice[0]
 
 
 def test_code_that_releases_the_gil_is_not_blamed_for_it(diagnosed):

@@ -1,6 +1,7 @@
 """Faults planted in a PyTorch DataLoader, and what the report says."""
 
 import os
+import re
 import time
 
 import numpy as np
@@ -86,8 +87,8 @@ def test_workers_do_not_help_once_every_core_computes(diagnosed):
     finally:
         os.sched_setaffinity(0, allowed)
     assert report.bottleneck.name == "Compute"
-    assert report.predict(num_workers=8) < 1.2 * report.throughput
-    assert "More workers will not help" in str(report)
+    assert report.predict(num_workers=8) < 1.1 * 2 / 0.03
+    assert re.search("will not help: the job computes on all|cores are the limit", str(report))
 
 
 def test_waiting_for_a_worker_s_gil_is_not_the_hand_over_s_fault(diagnosed):

@@ -1,0 +1,57 @@
+"""Predictions and advice from exact models, where no noise can move them."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import statsagg as sa
+from statsagg._diagnosis.model import GroupModel, PipelineModel, StageModel
+
+
+def report_on(kind, lanes, *, cpu_secs=0.0, sleep_secs=0.0, step_secs=0.001, gil_share=None):
+    """One stage on 4 cores, with no more lanes than cores."""
+    group = "workers" if kind == "dataloader" else "work"
+    stage = StageModel(
+        *("work", "map", sa.BottleneckType.OTHER, "work"),
+        group=group,
+        pool=group,
+        threads=lanes,
+        own_secs=cpu_secs + sleep_secs,
+        cpu_secs=cpu_secs,
+    )
+    groups = {"": GroupModel(), group: GroupModel(lanes, processes=kind == "dataloader")}
+    wait_secs = max(0.0, stage.own_secs / lanes - step_secs)
+    times = 100, 100 * wait_secs, 100 * step_secs
+    model = PipelineModel("p", "h", kind, (stage,), groups, *times, cores=4, gil_share=gil_share)
+    return sa.Report([model], ["p"], 0.05)
+
+
+def test_workers_help_until_the_cores_or_the_consumer_limit():
+    mixed = report_on("dataloader", 1, cpu_secs=0.02, sleep_secs=0.02)
+    rates = [mixed.predict(num_workers=count) for count in (2, 8, 32)]
+    assert rates == pytest.approx([50, 200, 200])
+    assert "Set num_workers=8" in mixed.advice[0] and "4 cores are the limit" in mixed.advice[0]
+    waiting = report_on("dataloader", 1, sleep_secs=0.04, step_secs=0.01)
+    assert waiting.predict(num_workers=32) == pytest.approx(100)
+
+
+def test_more_workers_will_not_help_on_all_cores():
+    assert "More workers will not help" in report_on("dataloader", 4, cpu_secs=0.04).advice[0]
+
+
+def test_more_threads_help_only_without_the_gil():
+    held, released = (report_on("dataset", 1, cpu_secs=0.04, gil_share=g) for g in (1.0, 0.0))
+    assert "More threads will not help" in held.advice[0]
+    assert "Set num_parallel_calls=4" in released.advice[0]
+
+
+SECS = st.floats(1e-4, 1)
+
+
+@given(st.integers(1, 4), SECS, SECS, SECS)
+def test_no_change_predicts_what_was_seen_and_more_is_never_slower(lanes, cpu, sleep, step):
+    report = report_on("dataloader", lanes, cpu_secs=cpu, sleep_secs=sleep, step_secs=step)
+    assert report.predict(num_workers=lanes) == pytest.approx(report.throughput)
+    rates = [report.predict(num_workers=count) for count in range(1, 10)]
+    assert rates == sorted(rates)
+    assert report.throughput * 0.999 <= report.predict(speedup={"work": 2}) <= 1.001 / step
