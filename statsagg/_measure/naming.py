@@ -15,7 +15,7 @@ def name_of(function: Any) -> str:
     while isinstance(function, functools.partial):
         function = function.func
     name = getattr(function, "__name__", None)
-    return clean_text(name if isinstance(name, str) else type(function).__name__)
+    return clean_text(name if isinstance(name, str) and name else type(function).__name__)
 
 
 def location_of(function: Any) -> str | None:

@@ -189,6 +189,16 @@ def test_inside_a_watched_loader_a_stage_is_one_of_its_stages(aggregator, num_wo
     assert stages["read"].group == stages["Add"].group
 
 
+def test_a_function_with_an_empty_name_goes_by_its_type(tmp_path):
+    def transform(value):
+        return value
+
+    transform.__name__ = ""
+    with sa.PushAggregator(tmp_path) as pushing:
+        drain(sa.watch(DataLoader(Numbers(Compose([transform]))), aggregator=pushing))
+    assert "function" in [stage.name for stage in sa.diagnose(tmp_path).stages]
+
+
 def test_a_plain_iterable_shows_wait_step_and_bytes():
     watched = sa.watch(sa.stage(Nap(0.01))(b"12345") for _ in range(4))
     assert next(watched) == b"12345"
