@@ -230,7 +230,7 @@ def _on_handover(model: PipelineModel) -> str:
 
 def _on_slow_worker(model: PipelineModel, worker: int, typical_secs: float) -> str:
     workers = model.groups[WORKERS]
-    even = 1 / max(typical_secs / workers.lanes, model.step_secs)
+    even = 1 / max(1e-9, typical_secs / workers.lanes, model.step_secs)
     return (
         f"Worker {worker} takes {units.duration(workers.lane_secs[worker])} for a batch, and the "
         f"others {units.duration(typical_secs)}. Batches come from each in turn, so all wait for "

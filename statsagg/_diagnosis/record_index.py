@@ -27,9 +27,12 @@ class Place(NamedTuple):
         with self.file.open("rb") as stream:
             stream.seek(self.offset)
             _, event = next(read_records(stream, str(self.file)), (0, b""))
-        if (stored := record.record_in(event)) is None:
-            raise ValueError(f"{self.file} changed while it was read")
-        return record.values_of(stored)
+        try:
+            if (stored := record.record_in(event)) is None:
+                raise ValueError("the file changed while it was read")
+            return record.values_of(stored)
+        except ValueError as error:
+            raise ValueError(f"{self.file}, at offset {self.offset}: {error}") from None
 
 
 @dataclass

@@ -1,6 +1,5 @@
 """The cumulative record that lets a logdir be diagnosed. See `_proto/record.proto`."""
 
-import math
 import zlib
 
 import numpy as np
@@ -10,8 +9,8 @@ from tensorboard.compat.proto.event_pb2 import Event
 from statsagg._core.histogram import Histogram
 from statsagg._core.progress import for_diagnosis, steady_progress
 from statsagg._core.series import Kind, Reading, Series, Value, Values
+from statsagg._formats.record_checks import check_header, check_series, malformed
 from statsagg._proto.record_pb2 import Record
-from statsagg_writers.buckets import LIMITS
 
 VERSION = 1
 PLUGIN = "statsagg"
@@ -47,7 +46,7 @@ def record_in(event: bytes) -> Record | None:
             if value.tag == TAG and value.metadata.plugin_data.plugin_name == PLUGIN:
                 return _checked(Record.FromString(b"".join(value.tensor.string_val)))
     except DecodeError:
-        raise ValueError("a statsagg record is malformed") from None
+        raise malformed("it does not parse") from None
     return None
 
 
@@ -55,11 +54,12 @@ def values_of(record: Record) -> Values:
     """Raises ValueError if they are malformed."""
     unpacker = zlib.decompressobj()
     try:
-        body = Record.SeriesList.FromString(unpacker.decompress(record.series, _MAX_UNPACKED_BYTES))
+        unpacked = unpacker.decompress(record.series, _MAX_UNPACKED_BYTES)
+        if not unpacker.eof:
+            raise ValueError("a statsagg record is cut short, or unpacks to over 64 MiB")
+        body = Record.SeriesList.FromString(unpacked)
     except (zlib.error, DecodeError):
-        raise ValueError("a statsagg record is malformed") from None
-    if not unpacker.eof:
-        raise ValueError("a statsagg record is cut short, or unpacks to over 64 MiB")
+        raise malformed("its statistics do not parse") from None
     return dict(map(_decode_series, body.series))
 
 
@@ -69,8 +69,7 @@ def _checked(record: Record) -> Record:
             f"a statsagg record has format version {record.version}, and this release reads "
             f"up to {VERSION}; upgrade statsagg"
         )
-    if not record.version or not math.isfinite(record.time + record.start_time):
-        raise ValueError("a statsagg record is malformed")
+    check_header(record)
     return record
 
 
@@ -98,6 +97,7 @@ def _encode_series(series: Series, value: Value) -> Record.Series:
 
 
 def _decode_series(entry: Record.Series) -> tuple[Series, Value]:
+    check_series(entry)
     kind = Kind(entry.kind)
     place = entry.label, entry.host, entry.pipeline, entry.stage, entry.measure, entry.startup
     series = Series(kind, None, None, *place)
@@ -107,7 +107,5 @@ def _decode_series(entry: Record.Series) -> tuple[Series, Value]:
         return series, entry.value
     stored = entry.histogram
     counts = stored.counts[:]
-    if stored.first_bucket + len(counts) > len(LIMITS):
-        raise ValueError("a statsagg record has a histogram with too many buckets")
     totals = sum(counts), stored.sum, stored.min, stored.max, stored.sum_squares
     return series, Histogram(*totals, 0, stored.first_bucket, np.array(counts, np.float64))

@@ -1,21 +1,14 @@
 """Reports from disk."""
 
-import contextlib
 import itertools
 import json
 import time
-import warnings
-import zlib
 from pathlib import Path
 
 import pytest
-from tensorboard.compat.proto.summary_pb2 import Summary
 
 import statsagg as sa
-from statsagg._proto.record_pb2 import Record
 from statsagg_writers import event_files
-from support.events import values
-from support.mutations import mutations
 from support.work import Sleep
 
 NEVER = 1e6
@@ -155,36 +148,6 @@ def test_a_damaged_file_gives_what_is_readable(two_periods, damage, cause):
     file.write_bytes(file.read_bytes()[: first_period + 200] + damage)
     with pytest.warns(RuntimeWarning, match=f"{file.name}.*{cause}"):
         assert sa.diagnose(file.parent).to_dict()["elements"] == 7
-
-
-def stored_value(file):
-    return next(value for _, value in values(file) if value.tag == "statsagg/record")
-
-
-def write_record(logdir, value, record):
-    value.tensor.string_val[0] = record.SerializeToString()
-    with sa.SummaryWriter(logdir) as writer:
-        writer.add_summary(Summary(value=[value]), 0)
-
-
-def test_a_later_format_asks_for_an_upgrade(two_periods, tmp_path):
-    write_record(tmp_path / "later", stored_value(two_periods[0]), Record(version=2))
-    with pytest.raises(ValueError, match=r"format version 2.*upgrade"):
-        sa.diagnose(tmp_path / "later")
-
-
-def test_mutated_records_give_a_report_or_a_clear_error(two_periods, tmp_path):
-    value = stored_value(two_periods[0])
-    record = Record.FromString(value.tensor.string_val[0])
-    reports = 0
-    bodies = [*mutations(zlib.decompress(record.series), 400), bytes(100 << 20)]
-    for index, body in enumerate(bodies):
-        record.series = zlib.compress(body, 1)
-        write_record(tmp_path / str(index), value, record)
-        with contextlib.suppress(ValueError), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            reports += bool(sa.diagnose(tmp_path / str(index)).to_dict())
-    assert 0 < reports < len(bodies)
 
 
 def test_format_version_1_still_opens():

@@ -112,9 +112,9 @@ def test_hand_coding_agrees_with_protobuf(wall_time, step, tag, number):
 
 
 def test_fuzzed_files_give_only_true_events(tmp_path):
-    file = write(tmp_path, *range(20))
-    original = list(read_events(file))
-    for damaged in mutations(file.read_bytes(), 300):
+    recorded, file = DATA / RECORDED[0]["file"], tmp_path / "events.out.tfevents.1.damaged"
+    original = list(read_events(recorded))
+    for damaged in mutations(recorded.read_bytes(), 300):
         file.write_bytes(damaged)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
