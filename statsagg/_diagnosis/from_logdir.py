@@ -55,16 +55,20 @@ def _is_rank(host: str) -> bool:
 def _launches(histories: Sequence[History]) -> dict[tuple[Path, str], list[_Launch]]:
     """By job folder and pipeline, oldest first."""
     found: defaultdict[tuple[Path, str], list[_Launch]] = defaultdict(lambda: [{}])
+    by_rank: defaultdict[tuple[Path, str | None], set[PipelineKey]] = defaultdict(set)
     for history in histories:
         folder = history.directory
         job = folder.parent if re.fullmatch(r"rank-\d+", folder.name) else folder
         for host, name in history.progress:
             # `statsagg run` names a loader by its lines, which an edit to the script moves.
             launches = found[job, re.sub(r"(?<=\.py)(:\d+)+$", "", name)]
-            members = launches[-1].items()
-            if any(_restarts(history, (host, name), earlier, key) for key, earlier in members):
-                launches.append({key: h for key, h in members if h.end_time > history.start_time})
+            last, rank = launches[-1], host if _is_rank(host) else None
+            # One rank never replaces another.
+            rivals = (by_rank[job, rank] | by_rank[job, None]) & last.keys() if rank else last
+            if any(_restarts(history, (host, name), last[key], key) for key in rivals):
+                launches.append({k: h for k, h in last.items() if h.end_time > history.start_time})
             launches[-1][host, name] = history
+            by_rank[job, rank].add((host, name))
     return found
 
 
@@ -72,8 +76,7 @@ def _restarts(history: History, key: PipelineKey, earlier: History, its_key: Pip
     """A job without ranks may come back on another machine, or with ranks."""
     if key == its_key or earlier is history:
         return earlier is not history
-    other_rank = key[0] != its_key[0] and _is_rank(key[0]) and _is_rank(its_key[0])
-    return earlier.end_time <= history.start_time and not other_rank
+    return earlier.end_time <= history.start_time
 
 
 def _stretch(history: History, start: float, end: float) -> Values:
@@ -98,8 +101,8 @@ def _timeline(launches: list[_Launch], host: str, name: str) -> tuple[Progress, 
     """Through each restart."""
     points: list[Progress] = []
     for launch in launches:
-        alike = [key for key in launch if key[1] == name and not _is_rank(key[0])]
-        key = alike[0] if len(alike) == 1 and not _is_rank(host) else (host, name)
+        alike = [] if _is_rank(host) else [k for k in launch if k[1] == name and not _is_rank(k[0])]
+        key = alike[0] if len(alike) == 1 else (host, name)
         if key not in launch or (points and points[-1].time >= launch[key].end_time):
             continue
         _, elements, wait, consumer = points[-1] if points else (0.0, 0, 0.0, 0.0)
