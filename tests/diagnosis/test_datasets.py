@@ -8,7 +8,7 @@ import pytest
 
 import statsagg as sa
 from support.tensorboard import wait_until
-from support.work import Compute, Hash, Sleep
+from support.work import Compute, Sleep, hash_blocks
 
 
 def decode(element):
@@ -105,7 +105,7 @@ def test_threads_do_not_help_python_code(diagnosed, threads):
 
 
 def test_code_that_releases_the_gil_is_not_blamed_for_it(diagnosed):
-    report = diagnosed(sa.Dataset.range(60).map(Hash(0.01)))
+    report = diagnosed(sa.Dataset.range(60).map(hash_blocks))
     assert "GIL" not in str(report)
 
 

@@ -23,11 +23,12 @@ class Compute(Sleep):
         return element
 
 
-class Hash(Sleep):
-    """In C, without the GIL."""
+def hash_blocks(element):
+    """In C, without the GIL.
 
-    def __call__(self, element):
-        end, block = time.thread_time() + self.secs, bytes(300_000)
-        while time.thread_time() < end:
-            hashlib.sha256(block)
-        return element
+    It reads no CPU clock: a busy host takes the core at such a read, while the GIL is held.
+    """
+    block = bytes(300_000)
+    for _ in range(50):
+        hashlib.sha256(block)
+    return element
