@@ -1,6 +1,14 @@
+import gc
+
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
     "steady", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("steady")
+
+
+def pytest_runtest_setup():
+    """Walking all that the suite has imported is a pause long enough to hide a planted fault."""
+    gc.collect()
+    gc.freeze()
