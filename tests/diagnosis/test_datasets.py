@@ -100,7 +100,8 @@ def test_threads_help_a_stage_that_sleeps(diagnosed):
 @pytest.mark.parametrize("threads", [None, 4])
 def test_threads_do_not_help_python_code(diagnosed, threads):
     report = diagnosed(sa.Dataset.range(60).map(Compute(0.01), threads, name="pure"))
-    assert report.predict(parallelism={"pure": 8}) < 1.1 / 0.01
+    # Threads get ahead during start-up, so a short run can pass one element in 10 ms.
+    assert report.predict(parallelism={"pure": 8}) < 1.1 * max(1 / 0.01, report.throughput)
     assert "GIL" in report.advice[0]
 
 
