@@ -22,6 +22,7 @@ from statsagg._watch.handover import Receiver
 from statsagg._watch.pipeline import Pipeline
 from statsagg._watch.rebuilt import LentCollate, users_collate
 from statsagg._watch.survey import Survey
+from statsagg_writers import clean_text
 
 _PARTS = {"dataset", "collate_fn", "num_workers"}
 _UNSEEN_WORKERS = (
@@ -66,7 +67,7 @@ class LoaderWatch:
         return _Attached(engine_of(loader), self.pipeline.begin_epoch(), self.receiver)
 
     def _describe(self, scope: Scope, settings: dict[str, Any], notes: list[str]) -> None:
-        notes = list(dict.fromkeys([*notes, *self._lasting_notes]))
+        notes = list(dict.fromkeys(map(clean_text, [*notes, *self._lasting_notes])))
         scope.describe_pipeline("dataloader", {**settings, "notes": notes})
         for note in notes:
             self._notices.warn_once(note, f"in the loader {self.pipeline.name!r}: {note}")

@@ -21,7 +21,6 @@ from statsagg._watch.bytecode import Habits, habits_of, would_notice_stand_in
 from statsagg._watch.patches import Holder, Patches, can_patch, original
 from statsagg._watch.proxy import CACHED_FUNCTION
 from statsagg._watch.stage import is_stage, name_and_location
-from statsagg_writers import clean_text
 
 MAX_STAGES = 100
 MAX_DATASETS = 1000
@@ -63,8 +62,8 @@ class Survey:
                 self.iteration = self._fetch_timer(dataset, "__iter__")
             self._visit_dataset(_Held(dataset, (), self.root), batched)
         except Exception as error:  # An odd object must not end the training run.
-            name, cause = name_of(type(dataset)), clean_text(repr(error))
-            self.notes.append(f"Looking into {name} failed with {cause}. {_USE_STAGE}")
+            name = name_of(type(dataset))
+            self.notes.append(f"Looking into {name} failed with {error!r}. {_USE_STAGE}")
 
     def collate_timer(self, collate: Any) -> Timer:
         name, location = name_and_location(collate)

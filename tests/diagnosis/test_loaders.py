@@ -7,7 +7,7 @@ import time
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import DataLoader, default_collate, get_worker_info
+from torch.utils.data import ConcatDataset, DataLoader, default_collate, get_worker_info
 
 import statsagg as sa
 from support.work import Compute, Sleep
@@ -151,3 +151,20 @@ def test_a_loader_s_stages_have_no_threads_of_their_own():
     list(loader)
     with pytest.raises(ValueError, match="give num_workers"):
         sa.diagnose(loader.aggregator).predict(parallelism={"Sleep": 2})
+
+
+def test_a_note_that_is_not_valid_text_is_stored_readably(tmp_path):
+    class OddError(Exception):
+        def __repr__(self):
+            return "\udcff"
+
+    class Closed(list):
+        def __len__(self):
+            raise OddError
+
+    dataset = ConcatDataset([[0] * 5])
+    dataset.datasets = Closed(dataset.datasets)
+    with sa.PushAggregator(tmp_path) as aggregator, pytest.warns(RuntimeWarning, match="Looking"):
+        list(sa.watch(DataLoader(dataset), aggregator=aggregator))
+    [note] = sa.diagnose(tmp_path).to_dict()["notes"]
+    assert r"failed with \udcff" in note
