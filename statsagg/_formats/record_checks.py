@@ -13,6 +13,7 @@ from statsagg_writers.buckets import LIMITS
 # No clock or count comes near these, and the diagnosis can divide within them without overflow.
 _SMALLEST, _LARGEST = 1e-30, 1e30
 _LATEST_TIME = 1e11  # In the year 5138.
+_KINDS = frozenset(Kind)
 
 
 def malformed(cause: str) -> ValueError:
@@ -35,7 +36,7 @@ def check_series(entry: Record.Series) -> None:
 
 
 def _problem(entry: Record.Series) -> str | None:
-    if not min(Kind) <= entry.kind <= max(Kind):
+    if entry.kind not in _KINDS:
         return "is of an unknown kind"
     if entry.kind == Kind.HISTOGRAM:
         stored = entry.histogram
