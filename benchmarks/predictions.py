@@ -71,6 +71,8 @@ class Case(NamedTuple):
     after: Iterable[Any]
     change: dict[str, Any]
     step_ms: float = 2
+    checkpoint_ms: float = 0
+    """After every 20th batch."""
 
 
 def _cases() -> Iterator[Case]:
@@ -98,17 +100,19 @@ def _cases() -> Iterator[Case]:
     yield threads("native code", None, 4, native=5)
     yield threads("mixed, Python", None, 6, sleep=6, python=3)
     yield threads("mixed, native code", 2, 8, sleep=6, native=3)
+    yield workers("waiting, with checkpoints", 1, 4, sleep=5)._replace(checkpoint_ms=300)
+    yield threads("waiting, with checkpoints", None, 2, sleep=5)._replace(checkpoint_ms=300)
     faster = {"speedup": {"Work": 2.0}}
     yield Case("computing, twice as fast", loader(2, python=8), loader(2, python=4), faster)
     runs = dataset(2, sleep=16, then=5), dataset(2, sleep=8, then=5)
     yield Case("waiting, twice as fast", *runs, faster)
 
 
-def _observe(pipeline: Iterable[Any], step_ms: float) -> sa.Report:
+def _observe(pipeline: Iterable[Any], case: Case) -> sa.Report:
     watched, end = sa.watch(pipeline), time.monotonic() + _RUN_SECS
-    for _ in watched:
-        time.sleep(step_ms / 1000)
-        if time.monotonic() > end:
+    for number, _ in enumerate(watched):
+        time.sleep((case.step_ms + case.checkpoint_ms * (number % 20 == 10)) / 1000)
+        if time.monotonic() > end and (number % 20 == 0 or not case.checkpoint_ms):
             break
     return sa.diagnose(watched.aggregator)
 
@@ -118,8 +122,8 @@ def run() -> Iterator[Row]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "This DataLoader will create")
         for case in _cases():
-            predicted = _observe(case.before, case.step_ms).predict(**case.change)
-            actual = _observe(case.after, case.step_ms).throughput
+            predicted = _observe(case.before, case).predict(**case.change)
+            actual = _observe(case.after, case).throughput
             errors.append(abs(predicted / actual - 1))
             print(f"{case.what}: predicted {predicted:.1f}, got {actual:.1f}", file=sys.stderr)
     what, median, worst = f"{len(errors)} predictions", statistics.median(errors), max(errors)

@@ -89,7 +89,7 @@ def _on_steady_state(finding: Finding, swept: Sweep | None) -> Iterator[str]:
     elif finding.cause is Cause.STALL:
         yield _ON_A_STALL
     elif finding.cause is Cause.UNTIMED:
-        yield _on_untimed(finding)
+        yield _on_untimed(model, stage.own_secs)
     else:
         yield from _on_stage(finding, stage, swept)
 
@@ -183,10 +183,8 @@ def _on_busy_threads(model: PipelineModel) -> Iterator[str]:
         )
 
 
-def _on_untimed(finding: Finding) -> str:
-    model = finding.model
-    remainder = units.duration(finding.remainder_secs)
-    gap = f"{remainder} for each {model.unit} is outside any timed stage."
+def _on_untimed(model: PipelineModel, secs: float) -> str:
+    gap = f"{units.duration(secs)} for each {model.unit} is outside any timed stage."
     if model.kind == "iterable":
         return f"{gap} Wrap the pipeline's functions in sa.stage(fn, aggregator=...) to time them."
     if model.kind == "dataloader":
@@ -230,7 +228,7 @@ def _on_handover(model: PipelineModel) -> str:
 
 def _on_slow_worker(model: PipelineModel, worker: int, typical_secs: float) -> str:
     workers = model.groups[WORKERS]
-    even = 1 / max(1e-9, typical_secs / workers.lanes, model.step_secs)
+    even = 1 / max(1e-9, typical_secs / workers.lanes + model.pause_secs, model.step_secs)
     return (
         f"Worker {worker} takes {units.duration(workers.lane_secs[worker])} for a batch, and the "
         f"others {units.duration(typical_secs)}. Batches come from each in turn, so all wait for "

@@ -63,7 +63,9 @@ def examine(model: PipelineModel, threshold: float) -> Finding:
         return Finding(model, Cause.TOO_LITTLE_DATA, share)
     if share <= threshold:
         return Finding(model, Cause.NONE, share)
-    return _blame(Finding(model, Cause.STAGE, share, _limiting_group(model)))
+    flowing = model.between_pauses()
+    blamed = _blame(Finding(flowing, Cause.STAGE, share, _limiting_group(flowing)))
+    return replace(blamed, model=model)
 
 
 def deciding(findings: Sequence[Finding]) -> Finding:
@@ -99,7 +101,7 @@ def slow_worker(model: PipelineModel) -> tuple[int, float] | None:
         return None
     slowest = max(secs, key=secs.__getitem__)
     longest, typical = secs.pop(slowest), statistics.median(secs.values())
-    sets_the_pace = longest / model.groups[WORKERS].lanes > 0.5 * model.period_secs
+    sets_the_pace = longest / model.groups[WORKERS].lanes > 0.5 * model.between_pauses().period_secs
     return (slowest, typical) if longest > 2.5 * typical and sets_the_pace else None
 
 

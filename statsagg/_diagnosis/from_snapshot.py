@@ -5,9 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from statsagg._core import tags
+from statsagg._core.histogram import Histogram, buckets
 from statsagg._core.progress import in_pipeline
 from statsagg._core.series import PipelineKey, Values
 from statsagg._core.snapshot import Timelines
+from statsagg._diagnosis.finding import paced_secs
 from statsagg._diagnosis.measurements import ALWAYS, STARTUP, Measurements
 from statsagg._diagnosis.model import CONSUMER, WORKERS, GroupModel, PipelineModel
 from statsagg._diagnosis.recorded_stages import model_stages
@@ -76,7 +78,24 @@ def _model(host: str, name: str, recorded: Measurements) -> PipelineModel:
         notes=tuple(settings.pop("notes", ())),
         settings=settings,
     )
-    return _without_waits_for_workers(model)
+    return _without_waits_for_workers(replace(model, pause_secs=_pause_secs(model, steps)))
+
+
+def _pause_secs(model: PipelineModel, steps: Histogram) -> float:
+    """What steps took beyond two usual elements, about which a buffer absorbs.
+
+    A larger buffer absorbs more, so only time that the pipeline did not work in can count.
+    """
+    if not steps.count or not model.elements:
+        return 0.0
+    scale = tags.scale_of(tags.STEP_TIME)
+    paces = {group: paced_secs(model, group) for group in model.groups}
+    absorbed = 2 * max(steps.quantile(0.5) / scale, *paces.values())
+    limits, counts = buckets(steps)
+    ordinary = float((limits / scale).clip(max=absorbed) @ counts) / steps.count
+    del paces[CONSUMER]
+    idle = model.period_secs - max(paces.values(), default=0.0)
+    return max(0.0, min(model.step_secs - ordinary, idle))
 
 
 def _without_waits_for_workers(model: PipelineModel) -> PipelineModel:
@@ -84,9 +103,9 @@ def _without_waits_for_workers(model: PipelineModel) -> PipelineModel:
 
     While the workers are busy, that wait is theirs and not the hand-over's.
     """
-    if not model.period_secs:
+    if not (period := model.between_pauses().period_secs):
         return model
-    busy = min(1.0, sum(map(model.paced_secs, model.stages_in(WORKERS))) / model.period_secs)
+    busy = min(1.0, paced_secs(model, WORKERS) / period)
     stages = (
         replace(stage, own_secs=stage.own_secs - busy * (stage.own_secs - (stage.cpu_secs or 0.0)))
         if stage.role == "handover" and stage.group != WORKERS

@@ -6,7 +6,7 @@ Times are seconds of steady state for each element that the consumer received.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from statsagg._core import tags
@@ -90,6 +90,9 @@ class PipelineModel:
     """How long the consumer has been inside a call that has not returned."""
     under_way: bool = False
     """Whether elements had arrived before the stretch of time that this is of."""
+    pause_secs: float = 0.0
+    """For each element: the part of the step that is pauses, as for a checkpoint, in which the
+    buffers are full and the pipeline stands still."""
     process_cpu_secs: float | None = None
     """For each element: the CPU time of all the threads in the consumer's process."""
     mean_bytes: float | None = None
@@ -119,6 +122,16 @@ class PipelineModel:
     def unit(self) -> str:
         roles = [stage.role for stage in self.stages if stage.role in ("batch", "unbatch")]
         return "batch" if self.kind == "dataloader" or roles[-1:] == ["batch"] else "element"
+
+    def between_pauses(self) -> "PipelineModel":
+        if not self.pause_secs:
+            return self
+        cpu = self.process_cpu_secs
+        if cpu is not None:  # A pause is taken to compute as much as the rest of the step.
+            stages_cpu = sum(s.cpu_secs or 0.0 for s in self.stages if s.group != WORKERS)
+            cpu -= max(0.0, cpu - stages_cpu) * self.pause_secs / self.step_secs
+        consumer_secs = self.consumer_secs - self.pause_secs * self.elements
+        return replace(self, consumer_secs=consumer_secs, process_cpu_secs=cpu, pause_secs=0.0)
 
     def stages_in(self, group: str) -> list[StageModel]:
         return [stage for stage in self.stages if stage.group == group]

@@ -2,7 +2,8 @@
 
 The time from one element to the next is the largest of four bounds: each group's work over its
 lanes, the consumer's thread, all CPU time over the cores, and the time that holds the GIL. What
-the observed run took beyond its largest bound is kept as untimed work in that bound.
+the observed run took beyond its largest bound is kept as untimed work in that bound. The
+consumer's pauses overlap with nothing, and come on top.
 """
 
 from collections import defaultdict
@@ -38,7 +39,8 @@ class _Work(NamedTuple):
 
 class Predictor:
     def __init__(self, model: PipelineModel) -> None:
-        self._model = model
+        self._pause_secs = model.pause_secs
+        self._model = model = model.between_pauses()
         self._cores = model.cores or float("inf")
         self._gil_share = model.gil_share or 0.0
         period = model.period_secs
@@ -68,7 +70,7 @@ class Predictor:
         self._untimed = {self.limit: max(0.0, period - observed[self.limit]) * lanes}
 
     def throughput(self, change: Change) -> float:
-        return 1 / max(1e-9, *self.calibrated(change).values())
+        return 1 / (self._pause_secs + max(1e-9, *self.calibrated(change).values()))
 
     def calibrated(self, change: Change) -> dict[str, float]:
         return {name: b * self._scale.get(name, 1.0) for name, b in self.bounds(change).items()}

@@ -44,8 +44,9 @@ def diagram_of(report: dict[str, Any], stalled: bool) -> Chain:
     if stalled:
         chain.cards.append(_own_card("stall", "A call has not returned")._replace(bottleneck=True))
     elif blamed and all(stage["key"] != blamed["key"] for stage in report["stages"]):
-        share = report["remainder_secs"] * report["throughput"]
-        untimed = _own_card("untimed", "Work that is not timed", share, report["remainder_secs"])
+        untimed = _own_card(
+            "untimed", "Work that is not timed", blamed["share"], blamed["own_secs"]
+        )
         chain.cards.append(untimed._replace(bottleneck=True))
     step = (report["consumer_secs"] * report["throughput"], report["consumer_secs"])
     chain.cards.append(_own_card("consumer", "Consumer's step", *step * measured))
