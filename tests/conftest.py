@@ -1,6 +1,9 @@
 import gc
 
+import pytest
 from hypothesis import HealthCheck, settings
+
+from support.clock import simulated_time
 
 settings.register_profile(
     "steady", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
@@ -12,3 +15,9 @@ def pytest_runtest_setup():
     """Walking all that the suite has imported is a pause long enough to hide a planted fault."""
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture
+def simulated():
+    with simulated_time():
+        yield

@@ -1,4 +1,5 @@
 import json
+import math
 import os
 import re
 import signal
@@ -12,6 +13,7 @@ import statsagg as sa
 from statsagg._cli import demo
 from statsagg._cli.main import main
 from statsagg_writers import event_files
+from support.clock import simulated_time
 from support.events import scalars
 from support.tensorboard import TensorBoard, wait_until
 from support.work import Sleep
@@ -27,7 +29,7 @@ def logdir(tmp_path_factory):
     dataset = sa.Dataset.range(8).map(Sleep(0.005), name="slow\x1b[2J")
     for name in NAMES:
         dataset = dataset.map(abs, name=name)
-    with sa.PushAggregator(path) as aggregator:
+    with simulated_time(), sa.PushAggregator(path) as aggregator:
         list(sa.watch(dataset, aggregator=aggregator, name="[bold]train"))
     return path
 
@@ -100,7 +102,7 @@ def test_run_passes_everything_on_and_ends_with_the_report(tmp_path):
 import sys, time, torch
 class Slow:
     def __len__(self): return 8
-    def __getitem__(self, index): return time.sleep(0.01) or index
+    def __getitem__(self, index): return time.sleep(0.06) or index
 list(torch.utils.data.DataLoader(Slow()))
 print(sys.argv[1:])
 sys.stderr = type('Tee', (), {'write': len, 'flush': bool})()
@@ -131,6 +133,7 @@ def test_run_says_when_there_was_no_loader_or_no_script(tmp_path, logdir):
 
 def test_the_demo_learns_from_a_folder_with_other_files_in_it(command, tmp_path, monkeypatch):
     monkeypatch.setattr(demo, "_MOST_BATCHES", 30)
+    monkeypatch.setattr(demo, "_TRAINING_SECS", math.inf)
     (data := tmp_path / "data [1]").mkdir()
     (data / "a.txt").write_text("the cat sat on the mat\n\n" * 50)
     (data / "b.png").write_bytes(b"\x89PNG\xff\xfe")
@@ -162,8 +165,9 @@ def test_the_demo_serves_tensorboard_on_loopback_until_ctrl_c(tmp_path):
         try:
             line = next(line for line in process.stdout if "TensorBoard is at" in line)
             board = TensorBoard(re.search(r"http://127\.0\.0\.1:\d+", line)[0])
-            losses = wait_until(lambda: board.scalars(".", "loss"))
-            assert losses[-1][1] < 5
+            losses = scalars(tmp_path, "loss")
+            assert losses
+            wait_until(lambda: board.scalars(".", "loss") == losses)
             process.send_signal(signal.SIGINT)
             assert process.wait(30) == 0
         finally:

@@ -9,6 +9,7 @@ import pytest
 import statsagg as sa
 from statsagg import Dataset
 from statsagg._core.tags import MEANINGS
+from support.work import Sleep
 
 NAP = 0.005
 
@@ -110,10 +111,9 @@ def test_counts_are_current_at_every_element_also_across_folds(aggregator):
 
 
 def test_execution_time_leaves_out_the_time_queued_for_a_thread():
-    durations = [0.1, 0]
-    snapshot = measure(Dataset.from_iterable(durations).map(time.sleep, 1))
-    histogram = snapshot.histograms["Map(sleep)::execution_time"]
-    assert histogram.min < 0.08e9 and histogram.max >= 0.1e9
+    snapshot = measure(Dataset.range(2).map(lambda x: x or time.sleep(0.3), 1, name="s"))
+    histogram = snapshot.histograms["s::execution_time"]
+    assert histogram.min < 0.25e9 and histogram.max >= 0.3e9
 
 
 @pytest.mark.parametrize(
@@ -126,8 +126,9 @@ def test_execution_time_leaves_out_the_time_queued_for_a_thread():
     ids=["map", "map_and_batch", "interleave"],
 )
 def test_thread_utilization_is_busy_time_over_available_time(stage):
-    busy = measure(stage(Dataset.range(20), nap)).scalars["s::thread_utilization"]
-    starved = measure(stage(Dataset.range(20).map(nap), abs)).scalars["s::thread_utilization"]
+    slow = Sleep(0.03)
+    busy = measure(stage(Dataset.range(20), slow)).scalars["s::thread_utilization"]
+    starved = measure(stage(Dataset.range(20).map(slow), abs)).scalars["s::thread_utilization"]
     assert 0 <= starved < 0.3 < busy <= 1
 
 
@@ -136,7 +137,7 @@ def test_a_starved_buffer_reads_empty(aggregator):
     dataset = Dataset.range(3).filter(lambda _: asked.acquire()).prefetch(1)
     elements = iter(dataset.apply(sa.set_stats_aggregator(aggregator)))
     for _ in range(3):
-        threading.Timer(0.05, asked.release).start()
+        threading.Timer(0.2, asked.release).start()
         next(elements)
     assert aggregator.snapshot().histograms["Prefetch::buffer_utilization"].quantile(0.5) == 0
 

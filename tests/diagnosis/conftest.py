@@ -1,8 +1,9 @@
-import time
+import os
 
 import pytest
 
 import statsagg as sa
+from support.work import nap
 
 
 @pytest.fixture
@@ -13,7 +14,15 @@ def diagnosed():
         watched = sa.watch(pipeline)
         for _ in range(epochs):
             for _ in watched:
-                time.sleep(step_secs)
+                nap(step_secs)
         return sa.diagnose(watched.aggregator)
 
     return run
+
+
+@pytest.fixture
+def two_cores():
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(allowed)[:2])
+    yield
+    os.sched_setaffinity(0, allowed)

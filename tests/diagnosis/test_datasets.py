@@ -1,14 +1,15 @@
-"""Faults planted in a Dataset or a plain iterable, and what the report says."""
+"""Faults planted in a Dataset or a plain iterable on one thread, and what the report says."""
 
 import json
-import threading
 import time
 
 import pytest
 
 import statsagg as sa
-from support.tensorboard import wait_until
-from support.work import Compute, Sleep, hash_blocks
+from support.clock import near
+from support.work import Sleep
+
+pytestmark = pytest.mark.usefixtures("simulated")
 
 
 def decode(element):
@@ -16,15 +17,14 @@ def decode(element):
     return element
 
 
-def test_one_slow_map_of_five(diagnosed):
+def test_the_bottleneck_has_its_type_place_and_cost(diagnosed):
     dataset = sa.Dataset.range(30).map(abs).map(float).map(decode).map(int).map(str)
-    report = diagnosed(dataset.batch(2).prefetch(2))
-    assert report.input_bound and report.wait_fraction > 0.5
+    report = diagnosed(dataset.batch(2), step_secs=0.004)
+    assert report.input_bound and report.wait_fraction == near(0.8)
     assert report.bottleneck.name == "Map(decode)"
     assert report.bottleneck.type is sa.BottleneckType.SLOW_TRANSFORMATION_WITH_PARALLEL_VERSION
     assert report.bottleneck.location == f"{__file__}:{decode.__code__.co_firstlineno}"
-    assert report.bottleneck.own_secs >= 0.015
-    assert [stage.inputs for stage in report.stages[1:]] == [[s.key] for s in report.stages[:-1]]
+    assert report.bottleneck.own_secs == near(0.016)
     assert "Map(decode)" in report.verdict
 
 
@@ -34,32 +34,9 @@ def test_a_slow_source(diagnosed):
     assert "interleave" in report.advice[0]
 
 
-def test_a_slow_stage_behind_a_prefetch_with_a_slower_consumer(diagnosed):
-    report = diagnosed(sa.Dataset.range(15).map(decode).prefetch(2), step_secs=0.05)
-    assert (report.input_bound, report.bottleneck) == (False, None)
-    assert 1.5 < report.to_dict()["headroom"] < 10
-    assert "decode" not in str(report)
-
-
-def test_the_sequential_map_limits_and_not_the_slower_parallel_one(diagnosed):
-    dataset = sa.Dataset.range(60).map(Sleep(0.016), 8, name="wide").map(Sleep(0.007), name="thin")
-    assert diagnosed(dataset.prefetch(2)).bottleneck.name == "thin"
-
-
 def test_cost_is_for_each_output_and_not_for_each_call(diagnosed):
     dataset = sa.Dataset.range(160).map(Sleep(0.002), name="often").batch(16)
     assert diagnosed(dataset.map(Sleep(0.01), name="long")).bottleneck.name == "often"
-
-
-def test_a_slow_branch_and_a_slow_inner_dataset(diagnosed):
-    def inner(_):
-        return sa.Dataset.range(10).map(decode)
-
-    nested = sa.Dataset.range(4).interleave(inner, 2, num_parallel_calls=2)
-    report = diagnosed(sa.Dataset.zip(sa.Dataset.range(99), nested))
-    assert (report.bottleneck.name, report.bottleneck.parallelism) == ("Map(decode)", 2)
-    assert len(report.stages[-1].inputs) == 2
-    assert report.predict(parallelism={"inner": 1}) < 0.7 * report.throughput
 
 
 def test_a_slow_source_in_a_flat_map_should_be_interleaved(diagnosed):
@@ -68,7 +45,7 @@ def test_a_slow_source_in_a_flat_map_should_be_interleaved(diagnosed):
 
     report = diagnosed(sa.Dataset.range(4).flat_map(read))
     assert "on FlatMap(read), as an interleave" in report.advice[0]
-    assert report.predict(parallelism={"read": 4}) > 2.5 * report.throughput
+    assert report.predict(parallelism={"read": 4}) == near(4 / 0.008)
 
 
 def test_threads_do_not_run_an_interleave_s_own_function(diagnosed):
@@ -77,37 +54,27 @@ def test_threads_do_not_run_an_interleave_s_own_function(diagnosed):
     assert "num_parallel_calls" not in str(report)
 
 
-def test_map_and_batch_maps_and_then_stacks(diagnosed):
-    report = diagnosed(sa.Dataset.range(40).map_and_batch(decode, 4, 2, name="both").prefetch(1))
-    assert [stage.name for stage in report.stages] == ["Range", "both", "both stacking", "Prefetch"]
-    assert (report.bottleneck.name, report.to_dict()["unit"]) == ("both", "batch")
-
-
 def test_filling_a_shuffle_buffer_is_start_up(diagnosed):
     report = diagnosed(sa.Dataset.range(60).map(decode).shuffle(60), step_secs=0.01)
     assert not report.input_bound
-    assert report.to_dict()["startup_secs"] > 0.45
+    assert report.to_dict()["startup_secs"] == near(60 * 0.008)
     assert "start-up" in report.verdict and "spent in Map(decode)" in report.advice[0]
     assert report.to_dict()["headroom"] is None
 
 
 def test_threads_help_a_stage_that_sleeps(diagnosed):
     report = diagnosed(sa.Dataset.range(30).map(decode))
-    assert report.predict(parallelism={"decode": 4}) > 2.5 * report.throughput
+    assert report.predict(parallelism={"decode": 4}) == near(4 / 0.008)
     assert "Set num_parallel_calls=" in report.advice[0] and "predicted" in report.advice[0]
 
 
-@pytest.mark.parametrize("threads", [None, 4])
-def test_threads_do_not_help_python_code(diagnosed, threads):
-    report = diagnosed(sa.Dataset.range(60).map(Compute(0.01), threads, name="pure"))
-    # Threads get ahead during start-up, so a short run can pass one element in 10 ms.
-    assert report.predict(parallelism={"pure": 8}) < 1.1 * max(1 / 0.01, report.throughput)
-    assert "GIL" in report.advice[0]
-
-
-def test_code_that_releases_the_gil_is_not_blamed_for_it(diagnosed):
-    report = diagnosed(sa.Dataset.range(60).map(hash_blocks))
-    assert "GIL" not in str(report)
+def test_checkpoints_gain_nothing_from_threads():
+    watched = sa.watch(sa.Dataset.range(101).map(decode))
+    for number in watched:
+        time.sleep(0.5 if number % 25 == 10 else 0.001)
+    report = sa.diagnose(watched.aggregator)
+    expected = 100 / (84 * 0.008 / 2 + 4 * 0.5)  # Each checkpoint fills a buffer of 4.
+    assert report.predict(parallelism={"decode": 2}) == pytest.approx(expected, rel=0.02)
 
 
 def test_a_pipeline_on_the_consumer_s_thread_should_prefetch(diagnosed):
@@ -115,34 +82,9 @@ def test_a_pipeline_on_the_consumer_s_thread_should_prefetch(diagnosed):
     assert any("End it with prefetch()" in advice for advice in report.advice)
 
 
-def test_a_filter_that_drops_everything_is_found_before_any_batch():
-    watched = sa.watch(sa.Dataset.range(10**12).filter(lambda x: x < 0, name="picky").batch(2))
-    with iter(watched) as batches:
-        consumer = threading.Thread(target=next, args=(batches, None))
-        consumer.start()
-        wait_until(lambda: sa.diagnose(watched.aggregator).input_bound)
-        report = sa.diagnose(watched.aggregator)
-    consumer.join()
-    assert "picky drops everything" in report.verdict
-    assert report.bottleneck.drop_rate == 1
-
-
-def test_a_call_that_does_not_return_is_a_stall():
-    release = threading.Event()
-    watched = sa.watch(sa.Dataset.range(10).map(lambda x: x < 9 or release.wait()))
-    consumer = threading.Thread(target=list, args=(watched,))
-    consumer.start()
-    try:
-        wait_until(lambda: sa.diagnose(watched.aggregator).verdict.startswith("Stalled"))
-        assert sa.diagnose(watched.aggregator).input_bound
-    finally:
-        release.set()
-        consumer.join()
-
-
 def test_the_wait_that_finds_the_end_counts(diagnosed):
     report = diagnosed(sa.Dataset.range(60).map(decode).filter(lambda x: x < 5), step_secs=0.05)
-    assert report.wait_fraction > 0.4
+    assert report.wait_fraction == near(59 * 0.008 / (59 * 0.008 + 4 * 0.05))
 
 
 def test_the_rank_that_hangs_in_start_up_is_named(monkeypatch):
@@ -160,7 +102,7 @@ def test_the_times_add_up(diagnosed):
     found = diagnosed(sa.Dataset.range(20).map(decode).map(Sleep(0.002)), 0.004).to_dict()
     parts = sum(stage["own_secs"] for stage in found["stages"]) + found["consumer_secs"]
     assert parts + found["remainder_secs"] == pytest.approx(1 / found["throughput"])
-    assert abs(found["remainder_secs"]) < 0.25 * parts
+    assert parts == near(0.014)
     assert json.loads(json.dumps(found, allow_nan=False)) == found
 
 

@@ -1,16 +1,15 @@
 """Faults planted in a PyTorch DataLoader, and what the report says."""
 
-import os
 import re
-import time
 
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import ConcatDataset, DataLoader, default_collate, get_worker_info
+from torch.utils.data import ConcatDataset, DataLoader, get_worker_info
 
 import statsagg as sa
-from support.work import Compute, Sleep
+from support.clock import near
+from support.work import Compute, Sleep, nap
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
@@ -33,7 +32,7 @@ class Items:
         return self.count
 
     def __getitem__(self, index):
-        time.sleep(self.read_secs)
+        nap(self.read_secs)
         return self.transform(index)
 
 
@@ -42,22 +41,27 @@ def same(item):
 
 
 def slow_collate(items):
-    time.sleep(0.03)
-    return default_collate(items)
+    nap(0.1)
+    return items
 
 
 def slow_in_worker_one(item):
-    time.sleep(0.04 if get_worker_info().id == 1 else 0.004)
+    nap(0.15 if get_worker_info().id == 1 else 0.015)
     return item
+
+
+def without_tensors(dataset, **options):
+    """Receiving a tensor takes round trips to its worker, of 1 to 25 ms as the host is busy."""
+    return DataLoader(dataset, collate_fn=same, **options)
 
 
 @pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.parametrize(
     ("dataset", "collate_fn", "planted"),
     [
-        (Items(40, same, abs, Sleep(0.015), float, int), None, "Sleep"),
-        (Items(40, same), slow_collate, "slow_collate"),
-        (Items(40, same, read_secs=0.015), None, "Items.__getitem__"),
+        (Items(24, same, abs, Sleep(0.05), float, int), same, "Sleep"),
+        (Items(24, same), slow_collate, "slow_collate"),
+        (Items(24, same, read_secs=0.05), same, "Items.__getitem__"),
     ],
 )
 def test_it_names_the_slow_stage(diagnosed, workers, dataset, collate_fn, planted):
@@ -67,52 +71,68 @@ def test_it_names_the_slow_stage(diagnosed, workers, dataset, collate_fn, plante
 
 
 def test_a_slower_consumer(diagnosed):
-    report = diagnosed(DataLoader(Items(14, Sleep(0.01)), num_workers=2), step_secs=0.15)
+    report = diagnosed(without_tensors(Items(8, Sleep(0.01)), num_workers=2), step_secs=0.4)
     assert (report.input_bound, report.bottleneck) == (False, None)
 
 
-@pytest.mark.parametrize("workers", [0, 1])
-def test_workers_help_a_stage_that_sleeps(diagnosed, workers):
-    report = diagnosed(DataLoader(Items(15, Sleep(0.04)), num_workers=workers))
+@pytest.mark.usefixtures("simulated")
+def test_first_workers_help_a_stage_that_sleeps(diagnosed):
+    report = diagnosed(DataLoader(Items(15, Sleep(0.04))))
+    assert report.predict(num_workers=4) == near(4 / 0.041)  # With 1 ms to send.
+    assert report.predict(speedup={"Sleep": 2}) == near(1 / 0.02)
+    assert "Set num_workers=" in str(report)
+
+
+def test_more_workers_help_a_stage_that_sleeps(diagnosed):
+    report = diagnosed(without_tensors(Items(12, Sleep(0.1)), num_workers=1))
     assert report.predict(num_workers=4) > 2.5 * report.throughput
     assert report.predict(speedup={"Sleep": 2}) == pytest.approx(2 * report.throughput, rel=0.3)
     assert "Set num_workers=" in str(report)
 
 
+def test_a_checkpoint_does_not_hide_the_slow_stage():
+    watched = sa.watch(without_tensors(Items(16, Sleep(0.04)), num_workers=1))
+    for [number] in watched:
+        nap(2 * (number == 8))
+    report = sa.diagnose(watched.aggregator)
+    assert report.bottleneck.name == "Sleep"
+    assert "Set num_workers=" in str(report)
+
+
+@pytest.mark.usefixtures("two_cores")
 def test_workers_do_not_help_once_every_core_computes(diagnosed):
-    allowed = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, sorted(allowed)[:2])
-    try:
-        report = diagnosed(DataLoader(Items(50, Compute(0.03)), num_workers=3))
-    finally:
-        os.sched_setaffinity(0, allowed)
+    report = diagnosed(without_tensors(Items(50, Compute(0.03)), num_workers=3))
     assert report.bottleneck.name == "Compute"
-    assert report.predict(num_workers=8) < 1.1 * 2 / 0.03
+    assert report.predict(num_workers=8) < 1.1 * max(2 / 0.03, report.throughput)
     assert re.search("will not help: the job computes on all|cores are the limit", str(report))
 
 
 def test_waiting_for_a_worker_s_gil_is_not_the_hand_over_s_fault(diagnosed):
-    report = diagnosed(DataLoader(Items(40, Compute(0.02)), num_workers=1), step_secs=0.006)
+    report = diagnosed(DataLoader(Items(16, Compute(0.08)), num_workers=1), step_secs=0.02)
+    receive = report.stages[-1]
     assert report.bottleneck.name == "Compute"
-    assert report.stages[-1].own_secs < 0.5 * report.bottleneck.own_secs
+    assert receive.own_secs < 0.5 * receive.p50_secs
 
 
 def test_small_batches_are_not_told_to_shrink(diagnosed):
-    report = diagnosed(DataLoader([[0.0] * 8] * 40, num_workers=1))
+    report = diagnosed(DataLoader([[0.0] * 24] * 40, num_workers=1))
     assert report.bottleneck.role == "handover"
     assert "fewer and larger" in str(report)
 
 
 def test_a_slow_sampler_is_not_the_hand_over_s_fault(diagnosed):
-    report = diagnosed(DataLoader(range(20), sampler=map(Sleep(0.08), range(16)), num_workers=1))
+    sampler = map(Sleep(0.15), range(12))
+    report = diagnosed(without_tensors(range(20), sampler=sampler, num_workers=1))
     assert report.bottleneck.name == "(untimed)" and "sampler" in str(report)
 
 
+@pytest.mark.usefixtures("simulated")
 def test_a_short_wait_is_worth_a_worker(diagnosed):
     report = diagnosed(DataLoader(Items(6, Sleep(0.02))), step_secs=0.18)
     assert "Set num_workers=1" in str(report)
 
 
+@pytest.mark.usefixtures("simulated")
 def test_an_iterable_dataset_is_told_to_shard(diagnosed):
     class Stream(torch.utils.data.IterableDataset):
         def __iter__(self):
@@ -124,7 +144,7 @@ def test_an_iterable_dataset_is_told_to_shard(diagnosed):
 
 
 def test_one_slow_worker(diagnosed):
-    report = diagnosed(DataLoader(Items(45, slow_in_worker_one), num_workers=3))
+    report = diagnosed(without_tensors(Items(36, slow_in_worker_one), num_workers=3))
     assert "worker 1" in report.verdict
     assert report.to_dict()["what_if"]["recommended"] is None
     assert [worker["straggler"] for worker in report.to_dict()["workers"]] == [False, True, False]

@@ -9,16 +9,19 @@ import pytest
 
 import statsagg as sa
 from statsagg_writers import event_files
+from support.clock import simulated_time
+from support.events import record_times
 from support.work import Sleep
 
 NEVER = 1e6
 
 
+@simulated_time()
 def epoch(aggregator, name="train", count=8, **secs):
     dataset = sa.Dataset.range(count)
     for stage, each in secs.items():
         dataset = dataset.map(Sleep(each), name=stage)
-    list(sa.watch(dataset.prefetch(1), aggregator=aggregator, name=name))
+    list(sa.watch(dataset, aggregator=aggregator, name=name))
 
 
 def one_run(logdir, **options):
@@ -34,7 +37,8 @@ def rounded(report):
 def test_a_logdir_gives_the_live_report_in_mid_run_and_for_each_pipeline(tmp_path):
     with sa.PushAggregator(tmp_path, NEVER) as aggregator:
         for name in ("train", "validation", "train"):
-            epoch(aggregator, name, read=0.003)
+            threaded = sa.Dataset.range(8).map(abs, 2).prefetch(1)
+            list(sa.watch(threaded, aggregator=aggregator, name=name))
             aggregator.flush()
             live, stored = (sa.diagnose(each, pipeline=name) for each in (aggregator, tmp_path))
             assert rounded(stored) == rounded(live)
@@ -59,8 +63,8 @@ def test_a_stretch_of_time_gets_its_own_diagnosis(tmp_path):
     with sa.PushAggregator(tmp_path, NEVER) as aggregator:
         epoch(aggregator, count=40, read=0.01, crop=0)
         aggregator.flush()
-        slowdown = time.time()
         epoch(aggregator, read=0, crop=0.01)
+    slowdown, _ = record_times(tmp_path)
     assert sa.diagnose(tmp_path).bottleneck.name == "read"
     assert sa.diagnose(tmp_path, end_time=slowdown).to_dict()["elements"] == 39
     late = sa.diagnose(tmp_path, start_time=slowdown)
@@ -69,19 +73,18 @@ def test_a_stretch_of_time_gets_its_own_diagnosis(tmp_path):
         sa.diagnose(tmp_path, start_time=time.time() + 9)
 
 
+@pytest.mark.usefixtures("simulated")
 def test_a_stretch_inside_a_stall(tmp_path):
     def stall(element):
         if element == 5:
             aggregator.flush()
-            times.append(time.time())
             time.sleep(2.1)
-            times.append(time.time())
             aggregator.flush()
 
-    times = []
     with sa.PushAggregator(tmp_path, NEVER) as aggregator:
         list(sa.watch(sa.Dataset.range(8).map(stall), aggregator=aggregator))
-    report = sa.diagnose(tmp_path, start_time=times[0], end_time=times[1])
+    start, end, _ = record_times(tmp_path)
+    report = sa.diagnose(tmp_path, start_time=start, end_time=end)
     assert report.verdict.startswith("Stalled") and report.wait_fraction == 1
 
 

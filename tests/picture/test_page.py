@@ -16,8 +16,9 @@ import statsagg as sa
 from statsagg._core.series import Progress
 from statsagg._diagnosis.report import reports_on
 from statsagg._picture.page import report_page
-from support.pictures import AWKWARD_NAMES, consume, is_dark, planted, sleeper
+from support.pictures import AWKWARD_NAMES, consume, is_dark, planted
 from support.tensorboard import wait_until
+from support.work import Sleep, nap
 
 PROFILES = Path(__file__).parents[1] / "data" / "xplane"
 
@@ -43,7 +44,9 @@ def report():
         .apply(sa.bytes_produced_stats("size"))
         .prefetch(2)
     )
-    return sa.diagnose(consume(dataset, 60))
+    watched = sa.watch(dataset.take(60))
+    list(watched)
+    return sa.diagnose(watched.aggregator)
 
 
 def texts(page, selector):
@@ -106,7 +109,7 @@ def test_names_stay_text(page, show):
 def test_forty_stages_with_long_names_fit_in_reading_order(page, show):
     dataset = sa.Dataset.range(100)
     for number in range(38):
-        dataset = dataset.map(sleeper(0.02 * (number == 20)), name=f"{number}_{'long' * 60}")
+        dataset = dataset.map(Sleep(0.02 * (number == 20)), name=f"{number}_{'long' * 60}")
     show(sa.diagnose(consume(dataset, 6)))
     cards = boxes(page, ".card")
     assert len(cards) == 41
@@ -116,7 +119,7 @@ def test_forty_stages_with_long_names_fit_in_reading_order(page, show):
 
 
 def test_branches_run_side_by_side_into_their_zip(page, show):
-    images = sa.Dataset.range(9, name="files").map(sleeper(0.01), name="images")
+    images = sa.Dataset.range(9, name="files").map(Sleep(0.01), name="images")
     inner = sa.Dataset.zip(sa.Dataset.range(9, name="labels"), sa.Dataset.range(9), name="inner")
     show(sa.diagnose(consume(sa.Dataset.zip(images, inner, name="outer"), 6)))
     card = dict(zip(texts(page, ".card .name"), boxes(page, ".card"), strict=True))
@@ -147,13 +150,13 @@ class UnevenShards(torch.utils.data.Dataset):
         return 24
 
     def __getitem__(self, index):
-        time.sleep(0.05 * (index % 2))
+        nap(0.06 * (index % 2))
         return index
 
 
 def test_a_slow_worker_is_marked(page, show):
     loader = torch.utils.data.DataLoader(
-        UnevenShards(), num_workers=2, multiprocessing_context="fork"
+        UnevenShards(), num_workers=2, collate_fn=len, multiprocessing_context="fork"
     )
     loader = sa.watch(loader)
     list(loader)
@@ -175,8 +178,9 @@ def test_every_recorded_profile_draws_with_one_bottleneck_at_most(page, show):
     assert "p50" not in texts(page, "th")
 
 
+@pytest.mark.usefixtures("simulated")
 def test_work_that_is_not_timed_gets_a_card(page, show):
-    watched = sa.watch(map(sleeper(0.01), range(6)))
+    watched = sa.watch(map(Sleep(0.01), range(6)))
     list(watched)
     show(sa.diagnose(watched.aggregator))
     assert texts(page, ".card.bottleneck .name") == ["Work that is not timed"]
@@ -191,8 +195,9 @@ def test_too_little_data_blames_nothing(page, show):
 
 def test_a_stall_shows_in_the_diagram_and_over_time(page, show):
     released, aggregator = threading.Event(), sa.PullAggregator()
-    dataset = sa.Dataset.range(99).map(lambda number: number < 40 or released.wait())
-    thread = threading.Thread(target=lambda: consume(dataset, 41, 0.01, aggregator=aggregator))
+    dataset = sa.Dataset.range(41).map(lambda number: number < 40 or released.wait())
+    steps = map(Sleep(0.01), sa.watch(dataset, aggregator=aggregator))
+    thread = threading.Thread(target=list, args=(steps,))
     thread.start()
     try:
         wait_until(lambda: sa.diagnose(aggregator).verdict.startswith("Stalled"))

@@ -11,8 +11,10 @@ import pytest
 from playwright.sync_api import expect
 
 import statsagg as sa
+from support.events import record_times
 from support.pictures import AWKWARD_NAMES, consume, is_dark, planted
 from support.tensorboard import serve, wait_until
+from support.work import nap
 
 expect.set_options(timeout=60_000)
 SCRIPT = AWKWARD_NAMES[0]
@@ -27,9 +29,9 @@ def view(board, prefix="", **choice):
     return board.get_json(f"{prefix}/data/plugin/statsagg/view", **choice)
 
 
-def record(directory, stage="decode", secs=0.01, **options):
-    with sa.PushAggregator(directory, period_secs=0.05) as aggregator:
-        consume(planted(stage, secs), 15, 0.005, aggregator=aggregator, **options)
+def record(directory, stage="decode"):
+    with sa.PushAggregator(directory, period_secs=1e6) as aggregator:
+        consume(planted(stage), 15, aggregator=aggregator)
 
 
 @contextlib.contextmanager
@@ -39,7 +41,7 @@ def training(directory, delays):
     def train(aggregator):
         dataset = sa.Dataset.range(10**9)
         for name in delays:
-            dataset = dataset.map(lambda x, name=name: time.sleep(delays[name]) or x, name=name)
+            dataset = dataset.map(lambda x, name=name: nap(delays[name]) or x, name=name)
         for _ in sa.watch(dataset.prefetch(2), aggregator=aggregator):
             if stop.wait(0.002):
                 break
@@ -159,7 +161,7 @@ def test_a_restart_frames_the_latest_start_and_keeps_the_earlier(board, logdir):
     html = view(board, run="restarted")["html"]
     assert "bottleneck is second" in html
     assert "The job restarted" in html
-    restart, end = sorted(file.stat().st_mtime for file in (logdir / "restarted").iterdir())
+    restart, end = record_times(logdir / "restarted")
     earlier = view(board, run="restarted", stretch="picked", start=1, end=restart)
     assert "bottleneck is first" in earlier["html"]
     assert "bottleneck is second" in view(board, run="restarted", stretch=end - restart)["html"]

@@ -90,7 +90,7 @@ def test_a_kill_leaves_a_report(tmp_path):
     script = """
 import statsagg as sa
 def slow(x):
-    time.sleep(0.002)
+    time.sleep(0.02)
 agg = sa.PushAggregator(logdir, 0.02)
 for count, _ in enumerate(sa.watch(sa.Dataset.range(10**9).map(slow), aggregator=agg), 1):
     if count == 50:

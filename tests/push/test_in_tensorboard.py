@@ -7,6 +7,7 @@ import time
 import pytest
 
 import statsagg as sa
+from support.clock import simulated_time
 from support.full_disk import full_disk
 from support.tensorboard import serve, wait_until
 
@@ -14,6 +15,7 @@ NAME = "<script>alert(1)</script> __init__ a|b [red](x) *c* `d` &amp;"
 ODD_TAGS = ["", "lone\udc80", "x" * 20_000, "a/b//c", "new\nline"]
 
 
+@simulated_time()
 def run_once(logdir):
     with sa.PushAggregator(logdir, 1e6) as aggregator:
         dataset = sa.Dataset.range(10).map(lambda x: time.sleep(0.002), name=NAME)

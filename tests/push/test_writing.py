@@ -11,6 +11,7 @@ import torch.utils.tensorboard
 
 import statsagg as sa
 from statsagg_writers import event_files
+from support.clock import near
 from support.events import scalars, steps, values
 from support.tensorboard import wait_until
 
@@ -70,6 +71,7 @@ def test_times_get_a_log_histogram_and_every_tag_a_description(tmp_path):
     assert "nanoseconds" in written["Map(<lambda>)::execution_time"].metadata.summary_description
 
 
+@pytest.mark.usefixtures("simulated")
 def test_wait_share_and_throughput_are_of_the_period(tmp_path):
     with sa.PushAggregator(tmp_path, NEVER) as aggregator:
         for read_secs, step_secs in ((0.02, 0), (0, 0.02)):
@@ -78,8 +80,10 @@ def test_wait_share_and_throughput_are_of_the_period(tmp_path):
                 time.sleep(step_secs)
             aggregator.flush()
     (_, waiting), (step, working) = scalars(tmp_path, "input_pipeline/train/wait_share")
-    assert step == 12 and working < 0.5 < waiting
-    assert all(1 < rate <= 50 for _, rate in scalars(tmp_path, "input_pipeline/train/throughput"))
+    assert step == 12 and working < 0.001 < 0.999 < waiting
+    assert [rate for _, rate in scalars(tmp_path, "input_pipeline/train/throughput")] == near(
+        [50, 50]
+    )
 
 
 def test_the_rate_is_per_second(tmp_path):

@@ -1,6 +1,7 @@
 """Reading back what a writer wrote."""
 
-from statsagg_writers import read_events
+from statsagg._diagnosis.record_index import RecordIndex
+from statsagg_writers import event_files, read_events
 
 
 def values(path):
@@ -11,6 +12,13 @@ def values(path):
 def scalars(path, tag):
     """The (step, number) points of one tag."""
     return [(step, value.simple_value) for step, value in values(path) if value.tag == tag]
+
+
+def record_times(path):
+    """When each stored record was taken. A clock read after a flush may be nearer the next."""
+    index = RecordIndex()
+    index.update(event_files(path), lambda _: None)
+    return sorted(place.time for history in index.histories() for place in history.places)
 
 
 def steps(path, tag):

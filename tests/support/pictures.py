@@ -1,25 +1,22 @@
 """Pipelines with a planted bottleneck, and ways to read what a browser made of them."""
 
-import time
-
 import statsagg as sa
+from support.clock import simulated_time
+from support.work import Sleep, nap
 
 AWKWARD_NAMES = ["<script>alert(1)</script>", "__init__", "a|b", "[red]x", '"><img src=x> &amp;']
 
 
-def sleeper(secs):
-    return lambda element: time.sleep(secs) or element
-
-
 def planted(name="decode", secs=0.01):
-    return sa.Dataset.range(10**9).map(sleeper(secs), name=name).map(float).prefetch(2)
+    return sa.Dataset.range(10**9).map(Sleep(secs), name=name).map(float)
 
 
+@simulated_time()
 def consume(dataset, count, step_secs=0.001, **options):
-    """Returns the aggregator."""
+    """Returns the aggregator. The dataset must have no threads."""
     watched = sa.watch(dataset.take(count), **options)
     for _ in watched:
-        time.sleep(step_secs)
+        nap(step_secs)
     return watched.aggregator
 
 

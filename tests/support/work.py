@@ -4,12 +4,18 @@ import hashlib
 import time
 
 
+def nap(secs):
+    """Even `time.sleep(0)` gives up the core, which a busy host is slow to give back."""
+    if secs:
+        time.sleep(secs)
+
+
 class Sleep:
     def __init__(self, secs):
         self.secs = secs
 
     def __call__(self, element):
-        time.sleep(self.secs)
+        nap(self.secs)
         return element
 
 

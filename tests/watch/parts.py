@@ -1,11 +1,12 @@
 """Datasets and transforms as users write them. Spawned workers must be able to import them."""
 
 import random
-import time
 
 import numpy as np
 import torch
 from torch.utils.data import Dataset, IterableDataset, get_worker_info
+
+from support.work import nap
 
 SUFFIX = "::execution_time"
 
@@ -33,7 +34,7 @@ class Nap:
         self.secs = secs
 
     def __call__(self, value):
-        time.sleep(self.secs)
+        nap(self.secs)
         return value
 
 

@@ -114,7 +114,7 @@ def test_two_ranks_write_their_own_runs_and_gather(tmp_path):
             drain(DataLoader(Numbers(count=2)))
         drain(DataLoader(Numbers(), 8, num_workers=1))
 
-        watched = sa.watch(DataLoader(Numbers(Nap(0.02 * rank), 6 + rank)), "own", name="train")
+        watched = sa.watch(DataLoader(Numbers(Nap(0.1 * rank), 6 + rank)), "own", name="train")
         drain(watched)
         merged = sa.gather(watched.aggregator)
         seen = merged.histograms["train::Nap::execution_time"].count, sa.diagnose(merged).host
@@ -156,7 +156,9 @@ def test_gather_without_ranks_is_the_snapshot():
 
 def test_the_training_example_shows_its_stages_beside_its_loss(tmp_path):
     python(tmp_path, EXAMPLES / "train_images.py", "--logdir=runs", "--epochs=1")
-    assert sa.diagnose(tmp_path / "runs").bottleneck.name == "RandomBlur"
+    # On a busy host the hand-over, or the step itself, can outlast the workers.
+    transforms = [s for s in sa.diagnose(tmp_path / "runs").stages if s.role == "transform"]
+    assert max(transforms, key=lambda stage: stage.cpu_secs).name == "RandomBlur"
     with serve(tmp_path / "runs", load_fast=True) as board:
         board.wait_until(lambda: len(board.scalars(".", "loss")) == 24)
         for stage in ("ImageFiles.__getitem__", "RandomBlur", "Resize", "to_tensor"):

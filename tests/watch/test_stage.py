@@ -16,6 +16,7 @@ import pytest
 from torch.utils.data import DataLoader
 
 import statsagg as sa
+from support.clock import near
 from watch.parts import Add, Compose, Nap, Numbers, batches_seen, calls, double, drain, secs
 from watch.scripts import python, write
 
@@ -80,6 +81,7 @@ def test_staging_twice_times_once(aggregator):
     assert calls(aggregator) == {"again": 1}
 
 
+@pytest.mark.usefixtures("simulated")
 def test_a_generator_is_timed_for_each_element_without_its_consumer(aggregator):
     @sa.stage(aggregator=aggregator)
     def lines():
@@ -96,7 +98,7 @@ def test_a_generator_is_timed_for_each_element_without_its_consumer(aggregator):
     time.sleep(0.2)
     assert [reader.send(None), reader.send("done")] == ["line", "done"]
     assert calls(aggregator) == {"lines": 2}
-    assert 0.02 <= secs(aggregator, "lines::execution_time") < 0.2
+    assert secs(aggregator, "lines::execution_time") == near(0.02)
 
 
 def test_a_coroutine_is_timed_until_it_ends(aggregator):
@@ -169,7 +171,7 @@ def test_hugging_faces_cache_name_follows_the_function_and_not_the_run():
 
 
 class Reading(Numbers):
-    read = staticmethod(sa.stage(Nap(0.005), name="read"))
+    read = staticmethod(sa.stage(Nap(0.02), name="read"))
 
     def __getitem__(self, index):
         return self.transform(self.read(index))
@@ -185,7 +187,7 @@ def test_inside_a_watched_loader_a_stage_is_one_of_its_stages(aggregator, num_wo
     assert calls(watched.aggregator).items() >= {"read": 24, "twice": 24, "total": 12}.items()
     assert calls(aggregator) == {"twice": 24}
     stages = {stage.name: stage for stage in sa.diagnose(watched.aggregator).stages}
-    assert stages["read"].own_secs > 0.01 > stages["Reading.__getitem__"].own_secs
+    assert stages["read"].own_secs > 0.04 > stages["Reading.__getitem__"].own_secs
     assert stages["read"].group == stages["Add"].group
 
 

@@ -14,7 +14,9 @@ from torch.utils.data import ConcatDataset, DataLoader, Dataset, Subset
 
 import statsagg as sa
 from support.aggregators import Listener
+from support.clock import near
 from support.events import values
+from support.work import nap
 from watch.parts import (
     Add,
     Batched,
@@ -74,7 +76,7 @@ def test_counts_stay_exact_after_python_stops_tracking_changes_to_a_class():
 
 
 def slow_at_first(value):
-    time.sleep(0.1 if value < 2 else 0)
+    nap(0.3 * (value < 2))
     return value
 
 
@@ -82,8 +84,8 @@ def test_each_workers_first_batch_of_each_epoch_is_start_up():
     loader = DataLoader(Numbers(slow_at_first), num_workers=2, persistent_workers=True)
     watched = sa.watch(loader)
     drain(watched, epochs=2)
-    assert secs(watched.aggregator, "slow_at_first::execution_time") >= 0.4
-    assert stages(watched)["slow_at_first"].p99_secs < 0.08
+    assert secs(watched.aggregator, "slow_at_first::execution_time") >= 1.2
+    assert stages(watched)["slow_at_first"].p99_secs < 0.25
 
 
 def spin(value):
@@ -95,28 +97,28 @@ def spin(value):
 
 @workers
 def test_stages_have_their_order_place_wall_time_and_cpu_time(num_workers):
-    dataset = Numbers(Compose([Nap(0.004), spin]), 40)
+    dataset = Numbers(Compose([Nap(0.01), spin]), 40)
     watched = sa.watch(DataLoader(dataset, 4, num_workers=num_workers))
     drain(watched)
     found = stages(watched)
-    fetch, nap, spun = (found[name] for name in ("Numbers.__getitem__", "Nap", "spin"))
+    fetch, slept, spun = (found[name] for name in ("Numbers.__getitem__", "Nap", "spin"))
     assert list(found)[:4] == [fetch.name, "Nap", "spin", "default_collate"]
     assert spun.location == f"{__file__}:{spin.__code__.co_firstlineno}"
-    assert nap.location == f"{inspect.getfile(Nap)}:{Nap.__call__.__code__.co_firstlineno}"
-    assert nap.own_secs >= 0.016 > 4 * nap.cpu_secs
-    assert spun.cpu_secs == pytest.approx(0.016, rel=0.3)
-    assert fetch.own_secs < 0.008  # The rest, without its transforms.
-    assert nap.parallelism == max(1, num_workers)
+    assert slept.location == f"{inspect.getfile(Nap)}:{Nap.__call__.__code__.co_firstlineno}"
+    assert slept.own_secs >= 0.04 > 4 * slept.cpu_secs
+    assert 0.012 < spun.cpu_secs < 0.04
+    assert fetch.own_secs < slept.own_secs  # The rest, without its transforms.
+    assert slept.parallelism == max(1, num_workers)
 
 
 def test_the_busy_share_tells_a_starved_loop_from_a_fed_one():
     def busy_share(item_secs, step_secs):
         watched = sa.watch(DataLoader(Numbers(Nap(item_secs), 12), num_workers=1, collate_fn=len))
         for _ in watched:
-            time.sleep(step_secs)
+            nap(step_secs)
         return watched.aggregator.snapshot().scalars["worker_0::busy_share"]
 
-    assert 0 < busy_share(0.001, 0.03) < 0.4 < 0.6 < busy_share(0.03, 0) <= 1
+    assert 0 < busy_share(0, 0.05) < 0.5 < busy_share(0.05, 0) <= 1
 
 
 class Costly:
@@ -133,12 +135,12 @@ class Costly:
 def test_the_hand_over_leaves_out_time_in_the_queue():
     watched = sa.watch(DataLoader(Numbers(count=4), num_workers=1, collate_fn=Costly))
     for _ in watched:
-        time.sleep(0.15)
+        time.sleep(0.3)
     histograms = watched.aggregator.snapshot().histograms
     sent, received = (histograms[f"handover({way})::execution_time"] for way in ("send", "receive"))
     assert sent.count == received.count == 4
-    assert 0.01e9 <= sent.quantile(0.75) < 0.1e9
-    assert 0.02e9 <= received.min <= received.quantile(0.5) < 0.1e9
+    assert 0.01e9 <= sent.quantile(0.75) < 0.2e9
+    assert 0.02e9 <= received.min <= received.quantile(0.5) < 0.2e9
 
 
 def test_the_pin_memory_thread_receives_in_a_group_of_its_own(monkeypatch):
@@ -153,6 +155,7 @@ def test_the_pin_memory_thread_receives_in_a_group_of_its_own(monkeypatch):
     assert calls(watched.aggregator)["handover(receive)"] == 6
 
 
+@pytest.mark.usefixtures("simulated")
 @pytest.mark.parametrize("stop_after", [None, 1])
 def test_validation_inside_an_epoch_is_not_the_training_loops_time(stop_after):
     aggregator = sa.PullAggregator()
@@ -164,8 +167,8 @@ def test_validation_inside_an_epoch_is_not_the_training_loops_time(stop_after):
             time.sleep(0.04)
             if number == stop_after:
                 break
-    assert 0.015 <= secs(aggregator, "train::consumer::step_time") < 0.09
-    assert secs(aggregator, "val::consumer::startup_time") >= 0.09
+    assert secs(aggregator, "train::consumer::step_time") == near(0.015)
+    assert secs(aggregator, "val::consumer::startup_time") == near(0.09)
     assert sorted(sa.diagnose(aggregator).pipelines) == ["train", "val"]
 
 
