@@ -93,6 +93,7 @@ def _pause_secs(model: PipelineModel, steps: Histogram) -> float:
     absorbed = 2 * max(steps.quantile(0.5) / scale, *paces.values())
     limits, counts = buckets(steps)
     ordinary = float((limits / scale).clip(max=absorbed) @ counts) / steps.count
+    ordinary = max(ordinary, 1e-9 * model.step_secs)  # Or rounding could leave no period at all.
     del paces[CONSUMER]
     idle = model.period_secs - max(paces.values(), default=0.0)
     return max(0.0, min(model.step_secs - ordinary, idle))

@@ -115,6 +115,14 @@ def test_changed_fields_give_a_report_or_a_clear_error(tmp_path):
     assert 100 < shown < 250
 
 
+def test_steps_that_are_all_pause_give_a_report(tmp_path):
+    run = Run()
+    for series in run.bodies[-1].series:
+        if series.measure in ("step_time", "wait_time"):
+            series.histogram.sum = 1e25 * (series.measure == "step_time")
+    assert shows_or_is_refused(run.save(tmp_path))
+
+
 def test_mutated_bytes_give_a_report_or_a_clear_error(tmp_path):
     run = Run()
     bodies = mutations(run.bodies[-1].SerializeToString(), 400)
