@@ -4,7 +4,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from statsagg._diagnosis import units
-from statsagg._diagnosis.finding import Cause, Finding, paced_secs, slow_worker, wait_per_element
+from statsagg._diagnosis.finding import (
+    Cause,
+    Finding,
+    needed_secs,
+    paced_secs,
+    slow_worker,
+    wait_per_element,
+)
 from statsagg._diagnosis.model import CONSUMER, WORKERS, PipelineModel, StageModel
 from statsagg._diagnosis.throughput import CORES, GIL, Change, Predictor
 from statsagg._diagnosis.verdict import startup_matters, startup_stage
@@ -302,7 +309,7 @@ def _on_overlap(finding: Finding, predictor: Predictor) -> Iterator[str]:
                 f"two overlap: {_gain(model, overlapped)}."
             )
     elif finding.group != CONSUMER and not slow_worker(model):
-        pace = paced_secs(model, finding.group)
+        pace = needed_secs(model, finding.group)
         if pace < model.step_secs and wait_per_element(model) > 2 * paced_secs(model, CONSUMER):
             buffer = "prefetch_factor" if model.kind == "dataloader" else "the prefetch buffer"
             yield f"The pipeline keeps up on average, but unevenly. Raise {buffer}."

@@ -48,6 +48,17 @@ def paced_secs(model: PipelineModel, group: str) -> float:
     return sum(map(model.paced_secs, model.stages_in(group)))
 
 
+def needed_secs(model: PipelineModel, group: str) -> float:
+    """The least period that its stages allow.
+
+    Lanes queue for the GIL or for a core between calls too, which no stage's time shows.
+    """
+    cpu_secs = sum(stage.cpu_secs or 0.0 for stage in model.stages_in(group))
+    gil_share = 0.0 if model.groups[group].processes else model.gil_share or 0.0
+    on_cores = cpu_secs / model.cores if model.cores else 0.0
+    return max(paced_secs(model, group), cpu_secs * gil_share, on_cores)
+
+
 def examine(model: PipelineModel, threshold: float) -> Finding:
     if not (model.elements or model.startup_elements or model.under_way):
         for stage in model.stages:
@@ -112,7 +123,7 @@ def _is_stalled(model: PipelineModel) -> bool:
 
 
 def _limiting_group(model: PipelineModel) -> str:
-    paces = {group: paced_secs(model, group) for group in model.groups}
+    paces = {group: needed_secs(model, group) for group in model.groups}
     if WORKERS in paces and (lane_secs := model.groups[WORKERS].lane_secs):
         # Batches are delivered in turn, so the slowest worker sets the pace of all.
         paces[WORKERS] = max(paces[WORKERS], max(lane_secs.values()) / model.groups[WORKERS].lanes)
@@ -128,7 +139,8 @@ def _limiting_group(model: PipelineModel) -> str:
 def _blame(finding: Finding) -> Finding:
     model = finding.model
     stage = max(model.stages_in(finding.group), key=lambda s: s.own_secs, default=None)
-    timed, remainder = paced_secs(model, finding.group), finding.remainder_secs
+    timed = needed_secs(model, finding.group)
+    remainder = finding.remainder_secs + paced_secs(model, finding.group) - timed
     explained = model.kind == "profile" or remainder <= 1.5 * timed or slow_worker(model)
     if stage is not None and explained:
         return replace(finding, bottleneck=stage)

@@ -9,7 +9,7 @@ from statsagg._core.histogram import Histogram, buckets
 from statsagg._core.progress import in_pipeline
 from statsagg._core.series import PipelineKey, Values
 from statsagg._core.snapshot import Timelines
-from statsagg._diagnosis.finding import paced_secs
+from statsagg._diagnosis.finding import needed_secs, paced_secs
 from statsagg._diagnosis.measurements import ALWAYS, STARTUP, Measurements
 from statsagg._diagnosis.model import CONSUMER, WORKERS, GroupModel, PipelineModel
 from statsagg._diagnosis.recorded_stages import model_stages
@@ -89,7 +89,7 @@ def _pause_secs(model: PipelineModel, steps: Histogram) -> float:
     if not steps.count or not model.elements:
         return 0.0
     scale = tags.scale_of(tags.STEP_TIME)
-    paces = {group: paced_secs(model, group) for group in model.groups}
+    paces = {group: needed_secs(model, group) for group in model.groups}
     absorbed = 2 * max(steps.quantile(0.5) / scale, *paces.values())
     limits, counts = buckets(steps)
     ordinary = float((limits / scale).clip(max=absorbed) @ counts) / steps.count

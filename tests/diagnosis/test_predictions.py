@@ -1,5 +1,7 @@
 """Predictions and advice from exact models, where no noise can move them."""
 
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -43,6 +45,23 @@ def test_more_threads_help_only_without_the_gil():
     held, released = (report_on("dataset", 1, cpu_secs=0.04, gil_share=g) for g in (1.0, 0.0))
     assert "More threads will not help" in held.advice[0]
     assert "Set num_parallel_calls=4" in released.advice[0]
+
+
+@pytest.mark.parametrize(
+    ("gil_share", "period_secs", "advice"),
+    [(1.0, 0.008, "holds the GIL"), (0.0, 0.002, "computes on all of its 4 cores")],
+)
+def test_threads_that_queue_between_calls_are_not_untimed_work(gil_share, period_secs, advice):
+    kind = "map", sa.BottleneckType.OTHER
+    wide = StageModel("wide", *kind, "wide", group="wide", pool="wide", threads=16)
+    wide = replace(wide, own_secs=0.008, cpu_secs=0.008)
+    thin = StageModel("thin", *kind, "thin", group="thin", own_secs=0.001, cpu_secs=0.0)
+    groups = {"": GroupModel(), "wide": GroupModel(16), "thin": GroupModel()}
+    times = 100, 100 * period_secs, 0.0
+    model = PipelineModel("p", "h", "dataset", (wide, thin), groups, *times, cores=4)
+    report = sa.Report([replace(model, gil_share=gil_share)], ["p"], 0.05)
+    assert report.bottleneck.name == "wide"
+    assert advice in report.advice[0]
 
 
 SECS = st.floats(1e-4, 1)

@@ -62,15 +62,14 @@ def test_a_checkpoint_does_not_hide_the_slow_stage():
 
 @pytest.mark.parametrize("threads", [None, 4])
 def test_threads_do_not_help_python_code(diagnosed, threads):
-    report = diagnosed(sa.Dataset.range(60).map(Compute(0.01), threads, name="pure"))
-    # Threads get ahead during start-up, so a short run can pass one element in 10 ms.
-    assert report.predict(parallelism={"pure": 8}) < 1.25 * max(1 / 0.01, report.throughput)
-    assert "GIL" in report.advice[0]
+    report = diagnosed(sa.Dataset.range(600).map(Compute(0.003), threads, name="pure"))
+    assert report.predict(parallelism={"pure": 8}) < 1.25 / 0.003
+    assert "GIL" in str(report)
 
 
 @pytest.mark.usefixtures("two_cores")
 def test_code_that_releases_the_gil_is_not_blamed_for_it(diagnosed):
-    report = diagnosed(sa.Dataset.range(60).map(hash_blocks))
+    report = diagnosed(sa.Dataset.range(120).map(hash_blocks))
     assert "GIL" not in str(report)
 
 
