@@ -45,7 +45,7 @@ def sample_core_queue(scope: Scope, group: str, now: float) -> None:
 
 
 class GilProbe(threading.Thread):
-    """Measures, for a fraction of a second, how much of the process's computing holds the GIL.
+    """Measures, for about a second, how much of the process's computing holds the GIL.
 
     A nap costs one voluntary context switch, and a second if the GIL is taken on waking.
     """
@@ -54,7 +54,8 @@ class GilProbe(threading.Thread):
         super().__init__(name="statsagg-gil-probe", daemon=True)
         self._held = scope.tally(tags.CONSUMER, tags.GIL_HELD_SECS)
         self._computing = scope.tally(tags.CONSUMER, tags.GIL_CPU_SECS)
-        self._wanted = True
+        self._wanted = threading.Lock()  # Setting an Event can block in a finalizer, or a fork.
+        self._wanted.acquire()
 
     def run(self) -> None:
         if sys.platform != "linux":
@@ -63,10 +64,14 @@ class GilProbe(threading.Thread):
 
         jitter = random.Random(0)  # Our own, so that the user's random sequence is untouched.
         start, start_cpu, held, naps = time.perf_counter(), time.process_time(), 0, 0
-        recorded_held = recorded_cpu = 0.0
-        while self._wanted and naps < _GIL_SAMPLES:
+        recorded_held, recorded_cpu, due = 0.0, 0.0, start
+        while naps < _GIL_SAMPLES:
+            # Further apart than a wait for the GIL lasts, or busy stretches would get fewer naps.
+            now = time.perf_counter()
+            due = max(due + jitter.uniform(0.006, 0.010), now + 0.001)
             switches = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
-            time.sleep(jitter.uniform(0.001, 0.003))
+            if self._wanted.acquire(timeout=due - now):
+                return
             held += resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw - switches > 1
             naps += 1
             held_secs = held / naps * (time.perf_counter() - start)
@@ -76,6 +81,7 @@ class GilProbe(threading.Thread):
             recorded_held, recorded_cpu = held_secs, cpu_secs
 
     def stop(self) -> None:
-        self._wanted = False
+        with suppress(RuntimeError):  # Stopped already.
+            self._wanted.release()
         if self.is_alive() and self is not threading.current_thread():
             self.join(0.1)

@@ -67,6 +67,11 @@ def test_threads_do_not_help_python_code(diagnosed, threads):
     assert "GIL" in str(report)
 
 
+def test_python_code_between_sleeps_is_seen_to_hold_the_gil(diagnosed):
+    report = diagnosed(sa.Dataset.range(20).map(lambda x: decode(Compute(0.03)(x)), name="mixed"))
+    assert report.predict(parallelism={"mixed": 8}) < 1.25 / 0.03
+
+
 @pytest.mark.usefixtures("two_cores")
 def test_code_that_releases_the_gil_is_not_blamed_for_it(diagnosed):
     report = diagnosed(sa.Dataset.range(120).map(hash_blocks))
