@@ -7,6 +7,7 @@ import statistics
 import tempfile
 import time
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -15,7 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image, ImageEnhance, ImageOps
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import ConcatDataset, DataLoader, Dataset
 
 import statsagg as sa
 from benchmarks.harness import Row, best_secs
@@ -171,9 +172,51 @@ def micros_row(what: str, secs: float) -> Row:
     return Row(what, f"{secs * 1e6:.2f} µs for each timed call", "at most 1.5 µs", secs <= 1.5e-6)
 
 
+def batch_row(what: str, dataset: Any, batch: object = None) -> Row:
+    """Beyond the timed calls. The batch is ready-made, so that its making adds no noise."""
+    plain = DataLoader(dataset, sampler=[0] * 2000, collate_fn=lambda items: batch)
+    watched = sa.watch(plain)
+
+    def steady_secs(loader: Any) -> float:
+        batches = iter(loader)
+        next(batches), next(batches)
+        start = time.perf_counter()
+        deque(batches, maxlen=0)
+        return (time.perf_counter() - start) / (len(plain) - 2)
+
+    without, with_it = map(
+        min, zip(*[map(steady_secs, (plain, watched)) for _ in range(9)], strict=True)
+    )
+    micros = (with_it - without) * 1e6
+    result = f"{micros:.0f} µs a batch, {with_it / without:.1f} times an empty plain batch"
+    return Row(f"`watch` on {what}", result, "under 100 µs", micros < 100)
+
+
+def epoch_row(what: str, dataset: Any) -> Row:
+    plain = DataLoader(dataset, sampler=[0])
+    watched = sa.watch(plain)
+    without, with_it = best_secs(lambda: list(plain), lambda: list(watched))
+    millis = (with_it - without) * 1e3
+    return Row(f"Starting an epoch of {what}", f"{millis:.0f} ms", "under 50 ms", millis < 50)
+
+
+def shape_rows() -> Iterator[Row]:
+    one = Items([0], [])
+    yield batch_row("a batch of two tensors", one, [torch.zeros(3), torch.zeros(3)])
+    lists = {name: [list(range(2048)) for _ in range(64)] for name in ("ids", "mask")}
+    yield batch_row("a batch of 128 lists of 2,048 numbers", one, lists)
+    records = [{str(key): torch.zeros(3) for key in range(10)} for _ in range(1000)]
+    yield batch_row("a batch of 1,000 dicts of 10 tensors", one, records)
+    parts = ConcatDataset([Items([0], [empty_function(), Empty()]) for _ in range(1000)])
+    what = "1,000 datasets, each with its own transforms"
+    yield batch_row(what, parts)
+    yield epoch_row(what, parts)
+
+
 def run() -> Iterator[Row]:
     yield timed_call("`watch` on an empty transform object", Empty)
     yield timed_call("`watch` on an empty transform function", empty_function)
     yield stage_call()
+    yield from shape_rows()
     yield image_loader()
     yield image_loader_side_by_side()

@@ -14,8 +14,8 @@ from pathlib import Path
 from statsagg._cli import demo, terminal
 from statsagg._diagnosis.diagnose import diagnose, models_from_paths
 from statsagg._diagnosis.report import Report, reports_on
-from statsagg._measure import machine
 from statsagg._picture.page import report_page
+from statsagg._probes import machine
 from statsagg._watch.script import run_script
 
 _INTERRUPTED = 130
@@ -88,7 +88,7 @@ def _run(options: argparse.Namespace) -> int:
     except (OSError, ValueError) as error:
         _say(f"error: {error}")
         return 2
-    if not machine.rank():
+    if not machine.rank() and not machine.watching_is_off():
         # The script may have replaced or closed stderr, and its status stands whatever happens.
         with contextlib.redirect_stderr(errors), contextlib.suppress(OSError, ValueError):
             _report_on_run(logdir, began)

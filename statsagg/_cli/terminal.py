@@ -13,12 +13,13 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from statsagg._core import tags
-from statsagg._core.snapshot import Snapshot
+from statsagg._core.snapshot import Snapshot, contents_of
 from statsagg._diagnosis import units
 from statsagg._diagnosis.report import Report
 
 _PIPED_WIDTH = 200
 _MOST_HOSTS = 8
+_SHOWN_SHARE = 0.005  # Less would round to nothing.
 
 
 def console(stream: TextIO) -> Console:
@@ -60,7 +61,7 @@ def print_reports(out: Console, reports: Sequence[Report]) -> None:
 
 
 def print_statistics(out: Console, snapshot: Snapshot) -> None:
-    meanings = {s.tag: tags.MEANINGS.get(s.measure) for s in snapshot._values}
+    meanings = {s.tag: tags.MEANINGS.get(s.measure) for s in contents_of(snapshot).values}
     table = _table("Statistic", "Count", "Mean", "p50", "p99")
     for tag, histogram in snapshot.histograms.items():
         numbers = histogram.mean, histogram.quantile(0.5), histogram.quantile(0.99)
@@ -119,6 +120,8 @@ def _stages(found: dict[str, Any]) -> Table:
         )
     if found["throughput"]:
         rest = {"(consumer's step)": found["consumer_secs"]}
+        if found["statsagg_secs"] * found["throughput"] >= _SHOWN_SHARE:
+            rest["(statsagg)"] = found["statsagg_secs"]
         if found["input_bound"]:
             rest["(remainder)"] = max(0.0, found["remainder_secs"])
         for what, time in rest.items():

@@ -3,7 +3,6 @@
 import abc
 import functools
 import sys
-import warnings
 
 from numpy.typing import ArrayLike
 from tensorboard.compat.proto.summary_pb2 import Summary
@@ -12,9 +11,10 @@ from statsagg._core import tags
 from statsagg._core.histogram import Histogram
 from statsagg._core.notices import Notices
 from statsagg._core.recorders import DISCARD, Recorder, Tap
-from statsagg._core.series import Kind, Series
+from statsagg._core.series import Key, Kind, Series
 from statsagg._core.snapshot import Snapshot
 from statsagg._core.summary import encode_summary
+from statsagg_writers import warn
 
 _notices = Notices()
 
@@ -55,14 +55,12 @@ class StatsAggregator(abc.ABC):
         return bytes(self.encode_to_summary().SerializeToString())
 
     def set_summary_writer(self, writer: object) -> None:
-        warnings.warn(
-            f"statsagg: a {type(self).__name__} writes nothing; use PushAggregator(writer)",
-            RuntimeWarning,
-            stacklevel=2,
-        )
+        warn(f"statsagg: a {type(self).__name__} writes nothing; use PushAggregator(writer)", 2)
+
+    def _on_epoch(self, key: Key) -> None:  # noqa: B027
+        """A pipeline that was given this very object begins an epoch."""
 
     def _recorder(self, series: Series) -> Recorder:
-        """What one stage records a series with."""
         return self._forwarding(series, DISCARD)
 
     def _forwarding(self, series: Series, inner: Recorder) -> Recorder:
@@ -89,3 +87,12 @@ class StatsAggregator(abc.ABC):
         except Exception as error:  # Monitoring that is down must not end the training run.
             name = type(self).__name__
             _notices.warn_once(name, f"{name} failed to record {series.tag!r}: {error!r}")
+
+
+def recorder_for(aggregator: StatsAggregator, series: Series) -> Recorder:
+    """What one stage records a series with."""
+    return aggregator._recorder(series)
+
+
+def announce_epoch(aggregator: StatsAggregator, key: Key) -> None:
+    aggregator._on_epoch(key)

@@ -8,11 +8,10 @@ in one store. Clearing the samples makes it even again. So a writer that is kill
 leaves every sample counted once, and a reader never waits for a writer.
 """
 
-from time import perf_counter
-
 import numpy as np
 
-from statsagg._core.histogram import EMPTY, Histogram, combine, histogram_of
+from statsagg._core import clock
+from statsagg._core.histogram import EMPTY, Histogram, combine, counts_of, histogram_of
 from statsagg._core.series import Kind, Reading, Value
 from statsagg_writers.buckets import LIMITS, Floats
 
@@ -29,10 +28,12 @@ def samples(block: Floats) -> Floats:
     return block[_FIRST_SAMPLE:_FIRST_AREA]
 
 
-def prepare_histogram(block: Floats, scale: float) -> None:
+def prepared(block: Floats, kind: Kind, scale: float) -> Floats:
     """Samples are multiplied by `scale` as they are read, which keeps that off the hot path."""
-    samples(block).fill(np.nan)
-    block[_SCALE] = scale
+    if kind is Kind.HISTOGRAM:
+        samples(block).fill(np.nan)
+        block[_SCALE] = scale
+    return block
 
 
 def fold(block: Floats, extra: Histogram = EMPTY) -> None:
@@ -40,11 +41,12 @@ def fold(block: Floats, extra: Histogram = EMPTY) -> None:
     _clear_void_samples(block)  # In case Ctrl-C cut the last fold short.
     total = combine(_read_histogram(block), extra)
     area = _area(block, int(block[_GENERATION]) + 1)
+    first, counts = counts_of(total)
     area[:_TOTALS] = (
         *(total.count, total.sum, total.min, total.max, total.sum_squares, total.non_finite),
-        *(total._first, len(total._counts)),
+        *(first, len(counts)),
     )
-    area[_TOTALS : _TOTALS + len(total._counts)] = total._counts
+    area[_TOTALS : _TOTALS + len(counts)] = counts
     block[_GENERATION] += 1
     _clear_void_samples(block)
 
@@ -59,7 +61,7 @@ def read(kind: Kind, block: Floats) -> Value | None:
         return first
     if not first:
         return None
-    return Reading(first, float(block[1])) if kind is Kind.SCALAR else perf_counter() - first
+    return Reading(first, float(block[1])) if kind is Kind.SCALAR else clock.current().now() - first
 
 
 def _area(block: Floats, generation: int) -> Floats:

@@ -1,7 +1,17 @@
-"""What a pipeline says about its shape. It travels as JSON in the label of a series."""
+"""Format 1's descriptions, which were JSON in the label of a series, and their upgrade.
+
+Pickles of stages name `StageInfo`, so it stays in this module.
+"""
 
 import json
+from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeVar
+
+from statsagg._core import tags
+from statsagg._core.series import Kind, Reading, Series, Values
+from statsagg._schema.description import Group, Note, Part, Pipeline, Role, Stage
+
+_ROLES = {role.value: role for role in Role}
 
 
 class StageInfo(NamedTuple):
@@ -10,11 +20,8 @@ class StageInfo(NamedTuple):
     location: str | None = None
     order: int = 0
     feeds: str | None = None
-    """The stage that takes its output. Without one, stages form a chain by `order`."""
     group: str = ""
-    """The threads that run it, named after the stage that owns them. Empty for the consumer's."""
     lanes: int = 1
-    """How many threads or workers that group has."""
     drains: tuple[tuple[str, str], ...] = ()
     """For a stage with a buffer: each group that fills it, with the group that empties it."""
 
@@ -29,10 +36,45 @@ class PipelineInfo(NamedTuple):
 _Info = TypeVar("_Info", StageInfo, PipelineInfo)
 
 
-def encode(info: StageInfo | PipelineInfo) -> str:
-    return json.dumps(info._asdict(), separators=(",", ":"))
-
-
 def decode(kind: type[_Info], label: str) -> _Info:
-    """Fields that a later release adds are passed over."""
     return kind(**{key: value for key, value in json.loads(label).items() if key in kind._fields})
+
+
+def upgraded(values: Values) -> Values:
+    """One pipeline's series, with parts in place of the JSON."""
+    old = [s for s in values if s.measure == tags.DESCRIPTION and s.part is None]
+    if not old:
+        return values
+    latest = {
+        series.stage: series for series in sorted(old, key=lambda s: getattr(values[s], "time", 0))
+    }
+    whole = decode(PipelineInfo, latest.pop("").label) if "" in latest else None
+    stages = [decode(StageInfo, series.label) for series in latest.values()]
+    parts = _parts(whole, sorted(stages, key=lambda info: (info.order, info.name)))
+    kept = {series: value for series, value in values.items() if series not in old}
+    return kept | {Series(Kind.SCALAR, part=part): Reading(0.0, 0.0) for part in parts}
+
+
+def _parts(whole: PipelineInfo | None, stages: list[StageInfo]) -> Iterator[Part]:
+    is_loader = whole is not None and whole.kind == "dataloader"
+    if whole is not None:
+        settings = tuple((k, v) for k, v in whole.settings.items() if k != "notes")
+        opaque = whole.kind == "iterable"
+        yield Pipeline(whole.kind, opaque, is_loader, settings, whole.cores, whole.machine)
+        yield from map(Note, whole.settings.get("notes", ()))
+    drained_by = {group: parent for info in stages for group, parent in info.drains}
+    sizes = dict.fromkeys(drained_by, 1) | {info.group: info.lanes for info in reversed(stages)}
+    if whole is not None and is_loader:
+        size = sizes.pop("workers", whole.settings.get("num_workers") or 0)
+        yield Group("workers", size, processes=True, setting="num_workers")
+    pools = {info.name for info in stages if any(info.name == group for group, _ in info.drains)}
+    for name, size in sizes.items():
+        setting = "num_parallel_calls" if name in pools else ""
+        yield Group(name, size, setting=setting, drained_by=drained_by.get(name))
+    for info in stages:
+        yield Stage(
+            *(info.name, _ROLES.get(info.role, Role.OTHER), info.location, info.order, info.group),
+            feeds=info.feeds,
+            pool=info.name if info.name in pools else None,
+            fills_shared_memory=(info.name, info.group) == ("default_collate", "workers"),
+        )

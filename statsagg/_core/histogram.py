@@ -82,6 +82,11 @@ def histogram_of(values: Floats) -> Histogram:
     return Histogram(len(finite), total, low, high, squares, non_finite, *count_buckets(finite))
 
 
+def counts_of(histogram: Histogram) -> tuple[int, Floats]:
+    """The index of the first bucket in use, and the counts from there to the last."""
+    return histogram._first, histogram._counts
+
+
 def buckets(histogram: Histogram) -> tuple[Floats, Floats]:
     """The upper limits and the counts, from the first bucket in use to the last."""
     first, counts = histogram._first, histogram._counts

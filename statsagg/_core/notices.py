@@ -1,6 +1,6 @@
 """Warnings that are given once."""
 
-import warnings
+from statsagg_writers import warn
 
 
 class Notices:
@@ -10,4 +10,4 @@ class Notices:
     def warn_once(self, topic: str, message: str) -> None:
         mine = object()
         if self._given.setdefault(topic, mine) is mine:  # Atomic, so threads cannot both warn.
-            warnings.warn(f"statsagg: {message}", RuntimeWarning, stacklevel=2)
+            warn(f"statsagg: {message}", stacklevel=2)

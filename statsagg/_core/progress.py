@@ -1,22 +1,41 @@
-"""How far each pipeline's consumer has come."""
+"""Sorts series by pipeline, and says how far each pipeline's consumer has come."""
 
 from collections import Counter, defaultdict
 
 from statsagg._core import tags
 from statsagg._core.histogram import Histogram
-from statsagg._core.series import PipelineKey, Progress, Series, Values, add_into
+from statsagg._core.series import (
+    EARLIER,
+    Key,
+    PipelineKey,
+    Progress,
+    Reading,
+    Series,
+    Values,
+    add_into,
+)
+from statsagg._schema.description import Description, assembled
 
 
 def in_pipeline(series: Series) -> bool:
-    return bool(series.pipeline or series.stage)
+    return bool(series.pipeline or series.stage or series.part)
 
 
-def for_diagnosis(values: Values) -> Values:
-    """The pipelines' series, without the names that they are shown under."""
-    result: Values = {}
-    placed = (pair for pair in values.items() if in_pipeline(pair[0]))
-    add_into(result, ((series._replace(tag=None, counter=None), v) for series, v in placed))
+def by_stretch(values: Values) -> dict[Key, Values]:
+    """What diagnosis reads: the pipelines' series, without the names that they are shown under."""
+    result: defaultdict[Key, Values] = defaultdict(dict)
+    for series, value in values.items():
+        if in_pipeline(series) and series.stretch != EARLIER:
+            shown = series.tag is not None or series.counter is not None
+            bare = series._replace(tag=None, counter=None) if shown else series
+            add_into(result[series.key], [(bare, value)])
     return result
+
+
+def description_in(values: Values) -> Description:
+    """Of one stretch of one pipeline."""
+    given = [(v.time, s.part) for s, v in values.items() if s.part and isinstance(v, Reading)]
+    return assembled(part for _, part in sorted(given, key=lambda pair: pair[0]))
 
 
 def delivered(values: Values) -> Counter[PipelineKey]:
@@ -40,14 +59,14 @@ def steady_progress(values: Values, time: float) -> dict[PipelineKey, Progress]:
         if isinstance(value, Histogram):
             sums[series.measure] += value.sum / tags.scale_of(series.measure)
             sums[tags.CONSUMED] += value.count * (series.measure == tags.WAIT_TIME)
-        elif series.measure == tags.STALL and isinstance(value, float):
-            sums[tags.STALL] += value
+        elif series.measure in (tags.STALL, tags.WATCHING_SECS) and isinstance(value, float):
+            sums[series.measure] += value
     return {
         key: Progress(
             time,
             elements := int(sums[tags.CONSUMED]),
             sums[tags.WAIT_TIME] + (sums[tags.STALL] if elements else 0.0),
-            sums[tags.STEP_TIME],
+            sums[tags.STEP_TIME] + sums[tags.WATCHING_SECS],
         )
         for key, sums in totals.items()
     }

@@ -14,7 +14,7 @@ from statsagg._core.aggregator import StatsAggregator
 from statsagg._core.display import Displayable
 from statsagg._core.histogram import histogram_of
 from statsagg._core.recorders import DISCARD, Recorder
-from statsagg._core.series import Kind, Series
+from statsagg._core.series import Key, Kind, Series
 from statsagg._core.snapshot import Snapshot
 from statsagg._core.store import Store, all_stores
 from statsagg_writers.arguments import as_float, as_floats, as_step, as_text
@@ -23,7 +23,7 @@ _PLAIN_NUMBERS = (float, int)
 _RECORDING_METHODS = ("add_to_histogram", "add_scalar", "increment_counter")
 
 
-class _ThreadRecorders(threading.local):
+class ThreadRecorders(threading.local):
     def __init__(self) -> None:
         self.histograms: dict[Any, Recorder] = {}
         self.scalars: dict[Any, Recorder] = {}
@@ -119,7 +119,7 @@ class PullAggregator(StatsAggregator, Displayable):
         """An aggregator that writes files there brings them up to date."""
 
     def _adopt(self, store: Store) -> None:
-        self._store, self._mine = store, _ThreadRecorders()
+        self._store, self._mine = store, ThreadRecorders()
         store.owner = weakref.ref(self)
 
     def _portable_state(self) -> dict[str, Any]:
@@ -154,6 +154,14 @@ def bring_up_to_date(path: Path) -> None:
             aggregator._write_if_under(path.resolve())
 
 
-def snapshot_of(store: Store) -> Snapshot:
+def store_of(aggregator: StatsAggregator | None) -> Store | None:
+    return aggregator._store if isinstance(aggregator, PullAggregator) else None
+
+
+def same_destination(a: StatsAggregator, b: StatsAggregator) -> bool:
+    return (store_of(a) or a) is (store_of(b) or b)
+
+
+def snapshot_of(store: Store, focus: Key | None = None) -> Snapshot:
     timelines = {key: timeline.points for key, timeline in list(store.timelines.items())}
-    return Snapshot(store.collect(), timelines)
+    return Snapshot(store.collect(), timelines, focus)

@@ -1,18 +1,18 @@
 """Stretches of memory that hold labelled blocks, so that another process can read them.
 
-An entry is the length of its label, the label (its series, as JSON) and the block. The length is
+An entry is the length of its label, the label (its series, pickled) and the block. The length is
 written last, so a reader sees whole entries only.
 """
 
 import functools
-import json
 import mmap
+import pickle
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from statsagg._core import blocks
-from statsagg._core.series import Kind, Series, Value
+from statsagg._core.series import Series, Value
 from statsagg_writers.buckets import Floats
 
 _SEGMENT_BYTES = 512 * 1024
@@ -32,7 +32,7 @@ class Allocator:
         self._used = 0
 
     def allocate(self, series: Series, scale: float, memory: Callable[[int], mmap.mmap]) -> Floats:
-        label = json.dumps(series).encode()
+        label = pickle.dumps(series)
         label += b" " * (-len(label) % _WORD)
         label_words = len(label) // _WORD
         words = 1 + label_words + blocks.LENGTHS[series.kind]
@@ -42,9 +42,7 @@ class Allocator:
         segment, start, self._used = self._words, self._used, self._used + words
         entry = segment[start : start + words]
         entry[1 : 1 + label_words] = np.frombuffer(label)
-        block = entry[1 + label_words :]
-        if series.kind is Kind.HISTOGRAM:
-            blocks.prepare_histogram(block, scale)
+        block = blocks.prepared(entry[1 + label_words :], series.kind, scale)
         entry[0] = label_words
         return block
 
@@ -66,5 +64,5 @@ def read_segment(memory: mmap.mmap) -> Iterator[tuple[Series, Value]]:
 
 @functools.lru_cache(maxsize=1024)
 def _parse_label(label: bytes) -> Series:
-    kind, *rest = json.loads(label)
-    return Series(Kind(kind), *rest)
+    series: Series = pickle.loads(label)  # Only this user can write to the exchange.
+    return series

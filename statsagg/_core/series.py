@@ -6,6 +6,10 @@ from typing import NamedTuple
 
 from statsagg._core import histogram
 from statsagg._core.histogram import Histogram
+from statsagg._schema.description import Part
+
+EARLIER = -1
+"""The stretch that stands for all those that are too old to be diagnosed."""
 
 
 class Kind(enum.IntEnum):
@@ -15,6 +19,13 @@ class Kind(enum.IntEnum):
     SCALAR = 2
     COUNTER = 3
     STALL = 4  # How long a call that is still in progress has taken.
+
+
+class Key(NamedTuple):
+    host: str
+    pipeline: str
+    stretch: int = 0
+    """Counts the times that the pipeline has been changed."""
 
 
 class Series(NamedTuple):
@@ -33,6 +44,13 @@ class Series(NamedTuple):
     stage: str = ""
     measure: str = ""
     startup: bool = False
+    stretch: int = 0
+    part: Part | None = None
+    """A part of the pipeline's description. It is a scalar, whose time says when it was given."""
+
+    @property
+    def key(self) -> Key:
+        return Key(self.host, self.pipeline, self.stretch)
 
 
 class Reading(NamedTuple):

@@ -8,9 +8,16 @@ from typing import NamedTuple
 
 from statsagg._core.display import Displayable
 from statsagg._core.histogram import EMPTY, Histogram, combine
-from statsagg._core.series import PipelineKey, Progress, Reading, Values, add_into
+from statsagg._core.series import Key, Progress, Reading, Values, add_into
 
-Timelines = Mapping[PipelineKey, tuple[Progress, ...]]
+Timelines = Mapping[Key, tuple[Progress, ...]]
+
+
+class Contents(NamedTuple):
+    values: Values
+    timelines: Timelines
+    focus: Key | None
+    """What to diagnose by default, if the snapshot is of one watched object's aggregator."""
 
 
 class _ByName(NamedTuple):
@@ -22,9 +29,15 @@ class _ByName(NamedTuple):
 class Snapshot(Displayable):
     """Everything recorded up to one moment. It can be pickled, merged and diagnosed."""
 
-    def __init__(self, values: Values | None = None, timelines: Timelines | None = None) -> None:
-        self._values = values or {}
-        self._timelines = timelines or {}
+    _focus: Key | None = None
+
+    def __init__(
+        self,
+        values: Values | None = None,
+        timelines: Timelines | None = None,
+        focus: Key | None = None,
+    ) -> None:
+        self._values, self._timelines, self._focus = values or {}, timelines or {}, focus
         self._named: _ByName | None = None
 
     @property
@@ -48,9 +61,10 @@ class Snapshot(Displayable):
         """
         if not isinstance(other, Snapshot):
             raise TypeError(f"can only merge with a snapshot, got {other!r}")
-        values = dict(self._values)
+        named = {each._focus and each._focus.pipeline for each in (self, other)}
+        values, focus = dict(self._values), self._focus if len(named) == 1 else None
         add_into(values, other._values.items())
-        return Snapshot(values, {**self._timelines, **other._timelines})
+        return Snapshot(values, {**self._timelines, **other._timelines}, focus)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Snapshot) and self._values == other._values
@@ -63,6 +77,11 @@ class Snapshot(Displayable):
         if self._named is None:
             self._named = _group_by_name(self._values)
         return self._named
+
+
+def contents_of(snapshot: Snapshot) -> Contents:
+    timelines = {Key(*key): points for key, points in snapshot._timelines.items()}  # Of any pickle.
+    return Contents(snapshot._values, timelines, snapshot._focus)
 
 
 def _group_by_name(values: Values) -> _ByName:

@@ -3,29 +3,37 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import mmap
 import os
 import threading
 import uuid
 import weakref
 from collections import Counter, deque
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+
 from statsagg._core import blocks, exchange, segments
 from statsagg._core.notices import Notices
+from statsagg._core.progress import in_pipeline
 from statsagg._core.recorders import DISCARD, RECORDERS, BlockRecorder, Loan, Recorder
-from statsagg._core.series import Kind, PipelineKey, Series, Value, Values, add_into
+from statsagg._core.series import EARLIER, Key, Kind, Series, Value, Values, add_into
 from statsagg._core.timeline import Timeline
 from statsagg_writers.buckets import Floats
 
 MAX_SERIES = 2000
-"""For names given in direct calls. Pipelines have as many again, so neither starves the other."""
+"""For names given in direct calls, and again for each pipeline, so that none starves another."""
+MAX_SERIES_IN_ALL = 100_000
+"""A loader with ten stages takes about 100."""
+_BLOCKS_BETWEEN_SWEEPS = 256  # Of which the histograms take 58 kB each.
 
 _stores: weakref.WeakValueDictionary[str, Store] = weakref.WeakValueDictionary()
 # A pool unpickles an aggregator for each task, and should not set up a store each time.
 _recent_copies: deque[Store] = deque(maxlen=8)
+_allocations = itertools.count(1)
 
 
 class Store:
@@ -37,67 +45,91 @@ class Store:
         self.is_copy = identity is not None
         self.closed = False
         self.owner: Callable[[], object] = lambda: None
-        self.pipeline_names: dict[Hashable, str] = {}
         self._parent = parent
         self._kinds: dict[str, Kind] = {}
         self._free: dict[Series, list[Loan]] = {}
-        self._admitted: Counter[str] = Counter()
+        self._admitted: Counter[object] = Counter()
+        self._forgotten: dict[str, int] = {}
         self._recorders: dict[int, weakref.ref[BlockRecorder]] = {}
         self._start_empty()
         _stores[self.identity] = self
 
     def _start_empty(self) -> None:
-        self.timelines: dict[PipelineKey, Timeline] = {}
+        self.timelines: dict[Key, Timeline] = {}
         self._lock = threading.RLock()  # Garbage collection and signals can re-enter.
         self._children_lock = threading.RLock()
         self._allocator = segments.Allocator()
-        self._blocks: dict[Series, list[Floats]] = {}
-        self._exchange: exchange.Exchange | None = None
-        self._of_finished_children: Values = {}
+        self._blocks: dict[Series, tuple[Floats, ...]] = {}
+        self._exchange: exchange.Share | None = None
+        self._totals: Values = {}
+        """What finished children and dropped recorders left."""
 
     def recorder(self, series: Series, scale: float = 1.0) -> Recorder:
         """A recorder for one writer. Raises ValueError if a name has another kind already."""
         if series not in self._free and not self._admit(series, check_kinds=True):
             return DISCARD
         allocate = functools.partial(self._allocate, series, scale)
-        recorder = RECORDERS[series.kind](self._free[series], allocate)
+        recorder = RECORDERS[series.kind](self._free.get(series, []), allocate)
         # Unlike a WeakSet, this cannot be caught in mid-iteration by a fork.
         key, recorders = id(recorder), self._recorders
         recorders[key] = weakref.ref(recorder, lambda _: recorders.pop(key, None))
         return recorder
 
     def collect(self) -> Values:
-        values: Values = {}
+        self.retire_idle_blocks()
         with self._children_lock:
-            add_into(values, self._read_children(running_too=True))
-            add_into(values, self._of_finished_children.items())
-        add_into(values, self._read_own())
+            running = self._read_children(running_too=True)
+            with self._lock:
+                values, in_use = self._totals.copy(), self._blocks.copy()
+        add_into(values, running)
+        for series, owned in in_use.items():
+            add_into(values, _read(series, owned))
         return values
+
+    def retire_idle_blocks(self) -> None:
+        """Keep only the totals of blocks that no recorder has. A parent reads its child's."""
+        if self._parent is None and self._lock.acquire(blocking=False):
+            try:
+                for series in list(self._blocks):
+                    self._retire(series)
+            finally:
+                self._lock.release()
+
+    def forget(self, pipeline: str, last_stretch: int) -> None:
+        """Stretches up to that one live on only in the totals of their tags."""
+        self.retire_idle_blocks()
+        with self._lock:
+            self._forgotten[pipeline] = last_stretch
+            totals, self._totals = self._totals, {}
+            self._keep(totals.items())
+            for series in [s for s in self._free if self._is_forgotten(s.key)]:
+                if series not in self._blocks:
+                    del self._free[series], self._admitted[series.key]
+            self.timelines = {k: t for k, t in self.timelines.items() if not self._is_forgotten(k)}
 
     def share(self) -> Path | None:
         """The directory where a child should put its statistics, if there can be one."""
         if self._parent is not None or self.closed:
             return self._parent
-        with suppress(OSError):
-            with self._lock:
-                if self._exchange is None or not self._exchange.path.exists():
-                    self._exchange = exchange.Exchange()
-            # Each new child is a chance to clear away the files of those that have finished.
-            if self._children_lock.acquire(blocking=False):
-                try:
-                    self._read_children(running_too=False)
-                finally:
-                    self._children_lock.release()
+        with suppress(OSError), self._lock:
+            if self._exchange is None or not self._exchange.marker.exists():
+                self._exchange = exchange.Share(self.identity)
         return self._exchange.path if self._exchange else None
 
+    def clear_up(self) -> None:
+        """Take in the files of children that have finished."""
+        if self._children_lock.acquire(blocking=False):
+            try:
+                self._read_children(running_too=False)
+            finally:
+                self._children_lock.release()
+
     def close(self) -> None:
-        """Take a last reading of the children and remove their files."""
+        """Take a last reading of the children, and let go of their files."""
         self.closed = True
         with self._children_lock:
             self._keep(self._read_children(running_too=True))
-            if (finished := self._exchange) is not None:
-                self._exchange = None
-                finished.close()
+            self._exchange = None
 
     @property
     def feeds_parent(self) -> bool:
@@ -120,54 +152,58 @@ class Store:
                         f"{name!r} is a {known.name.lower()} already, "
                         f"so it cannot be a {kind.name.lower()} too"
                     )
-            allowance = "pipelines" if series.stage or series.pipeline else series.measure
-            if self._admitted[allowance] < MAX_SERIES:
+            allowance = series.key if in_pipeline(series) else series.measure
+            full = in_pipeline(series) and len(self._free) >= MAX_SERIES_IN_ALL
+            if not full and self._admitted[allowance] < MAX_SERIES:
                 self._admitted[allowance] += 1
                 self._kinds.update(kinds)
                 self._free[series] = []
                 return True
-        self.notices.warn_once(
-            "limit",
-            f"an aggregator holds at most {MAX_SERIES} statistics, so "
-            f"{series.tag or series.counter or series.stage!r} and later new ones are not "
-            "recorded. Does a name contain something that changes with each element?",
-        )
+        self.notices.warn_once("limit", _on_limit(series, full))
         return False
 
     def _allocate(self, series: Series, scale: float) -> Floats:
+        if next(_allocations) % _BLOCKS_BETWEEN_SWEEPS == 0:
+            for store in all_stores():
+                store.retire_idle_blocks()
         with self._lock:
-            block = self._allocator.allocate(series, scale, self._memory)
-            self._blocks.setdefault(series, []).append(block)
+            if self.is_copy:
+                block = self._allocator.allocate(series, scale, self._memory)
+            else:
+                block = blocks.prepared(np.zeros(blocks.LENGTHS[series.kind]), series.kind, scale)
+            self._blocks[series] = (*self._blocks.get(series, ()), block)
         return block
 
+    def _retire(self, series: Series) -> None:
+        with suppress(IndexError):  # A recorder may take a free block at any moment.
+            while loans := self._free.get(series):
+                idle, _ = loans.pop()
+                self._keep(_read(series, [idle]))
+                if others := tuple(block for block in self._blocks[series] if block is not idle):
+                    self._blocks[series] = others
+                else:
+                    del self._blocks[series]
+
     def _memory(self, size: int) -> mmap.mmap:
+        reason = "it is on another host, has ended, or has no temporary space"
         if self._parent is not None:
             try:
-                return exchange.shared_memory(self._parent, size)
+                return exchange.shared_memory(self._parent, self.identity, size)
             except OSError as error:
-                self._warn_unreachable(str(error))
-        elif self.is_copy:
-            self._warn_unreachable("it is on another host, has ended, or has no temporary space")
-        return segments.private_memory(size)
-
-    def _warn_unreachable(self, reason: str) -> None:
+                reason = str(error)
         if not self.closed:
             self.notices.warn_once(
                 "unreachable",
                 f"this copy of an aggregator cannot reach the original ({reason}), "
                 "so it keeps its statistics to itself",
             )
-
-    def _read_own(self) -> Iterable[tuple[Series, Value]]:
-        for series, owned in self._blocks.copy().items():
-            for block in owned:
-                if (value := blocks.read(series.kind, block)) is not None:
-                    yield series, value
+        return segments.private_memory(size)
 
     def _read_children(self, *, running_too: bool) -> list[tuple[Series, Value]]:
         """Keep what finished children left, and return what running ones have so far."""
         running: list[tuple[Series, Value]] = []
-        for path, memory, finished in self._exchange.segments() if self._exchange else ():
+        found = self._exchange.segments() if self._exchange else ()
+        for path, memory, finished in found:
             if finished:
                 path.unlink(missing_ok=True)  # First, so that Ctrl-C cannot count it twice.
                 self._keep(segments.read_segment(memory))
@@ -176,23 +212,31 @@ class Store:
         return [pair for pair in running if self._admit(pair[0], check_kinds=False)]
 
     def _keep(self, pairs: Iterable[tuple[Series, Value]]) -> None:
-        lasting = (pair for pair in pairs if pair[0].kind is not Kind.STALL)
-        admitted = (pair for pair in lasting if self._admit(pair[0], check_kinds=False))
-        add_into(self._of_finished_children, admitted)
+        for series, value in pairs:
+            if self._is_forgotten(series.key):
+                if series.tag is None and series.counter is None and series.label:
+                    continue
+                series = series._replace(stretch=EARLIER, part=None)
+            if series.kind is not Kind.STALL and self._admit(series, check_kinds=False):
+                with self._lock:
+                    add_into(self._totals, [(series, value)])
 
-    def _become_child(self) -> None:
+    def _is_forgotten(self, key: Key) -> bool:
+        return EARLIER < key.stretch <= self._forgotten.get(key.pipeline, EARLIER)
+
+    def become_child(self) -> None:
         if self._exchange is not None:
             self._parent = self._exchange.path
-            self._exchange.disown()
         self.is_copy = True
         for reference in list(self._recorders.values()):
             if (recorder := reference()) is not None:
                 recorder.forget_block()
-        for loans in self._free.values():
-            loans.clear()
+        for series in self._blocks:
+            self._free.get(series, []).clear()
         self._start_empty()
 
     def __reduce__(self) -> tuple[object, ...]:
+        self.clear_up()  # Each new child is a chance to.
         return copy_of, (self.identity, self.share(), self.closed)
 
 
@@ -200,7 +244,8 @@ def copy_of(identity: str, parent: Path | None, closed: bool = False) -> Store:
     """This process's one store of that identity."""
     store = _stores.get(identity)
     if store is None:
-        store = Store(identity, parent if parent and exchange.is_attended(parent) else None)
+        attended = parent is not None and exchange.is_attended(parent, identity)
+        store = Store(identity, parent if attended else None)
         store.closed = closed
         _recent_copies.append(store)
     return store
@@ -210,14 +255,40 @@ def all_stores() -> list[Store]:
     return [store for reference in _stores.valuerefs() if (store := reference()) is not None]
 
 
+def _read(series: Series, owned: Iterable[Floats]) -> list[tuple[Series, Value]]:
+    values = (blocks.read(series.kind, block) for block in owned)
+    return [(series, value) for value in values if value is not None]
+
+
+def _on_limit(series: Series, in_all: bool) -> str:
+    name = series.tag or series.counter or series.stage
+    if in_all:
+        return (
+            f"an aggregator holds at most {MAX_SERIES_IN_ALL} statistics in all, so the pipeline "
+            f"{series.pipeline!r} and later ones are not recorded whole. Watch fewer pipelines "
+            "with it, or give those that do the same work one name"
+        )
+    holder = f"the pipeline {series.pipeline!r}" if series.pipeline else "an aggregator"
+    return (
+        f"{holder} holds at most {MAX_SERIES} statistics, so {name!r} and later new ones are not "
+        "recorded. Does a name contain something that changes with each element?"
+    )
+
+
 def _before_fork() -> None:
     for store in all_stores():
         store.share()
+    with suppress(OSError):
+        written_to = exchange.stores_with_segments()
+        for store in all_stores():
+            if store.identity in written_to:
+                store.clear_up()
 
 
 def _after_fork_in_child() -> None:
+    exchange.disown()
     for store in all_stores():
-        store._become_child()
+        store.become_child()
 
 
 if hasattr(os, "register_at_fork"):

@@ -3,7 +3,7 @@
 import numpy as np
 from tensorboard.compat.proto.summary_pb2 import HistogramProto, Summary
 
-from statsagg._core.histogram import Histogram
+from statsagg._core.histogram import Histogram, counts_of
 from statsagg._core.snapshot import Snapshot
 from statsagg_writers.buckets import LIMITS, Floats, merge_empty_runs
 
@@ -11,8 +11,8 @@ from statsagg_writers.buckets import LIMITS, Floats, merge_empty_runs
 def encode_summary(snapshot: Snapshot) -> Summary:
     summary = Summary()
     for tag, histogram in snapshot.histograms.items():
-        counts = np.zeros(len(LIMITS))
-        counts[histogram._first : histogram._first + len(histogram._counts)] = histogram._counts
+        counts, (first, used) = np.zeros(len(LIMITS)), counts_of(histogram)
+        counts[first : first + len(used)] = used
         summary.value.add(tag=tag, histo=encode_histogram(histogram, LIMITS, counts))
     for tag, value in snapshot.scalars.items():
         summary.value.add(tag=tag, simple_value=value)

@@ -23,9 +23,6 @@ THROUGHPUT = "throughput"
 
 CONSUMER = "consumer"
 """The stage under which the loop that takes the elements records."""
-WORKERS = "workers"
-PINNING = "pinning"
-"""The groups that a DataLoader's worker processes and its pin-memory thread form."""
 PARSING_LABEL = "trainer"
 
 # Measures without a tag, for diagnosis and for steps. Times are seconds.
@@ -34,6 +31,7 @@ NESTED_SECS = "nested_secs"
 RUNNING_SECS = "running_secs"
 QUEUED_SECS = "queued_secs"
 BUSY_SECS = "busy_secs"
+WATCHING_SECS = "watching_secs"
 ENDING_SECS = "ending_secs"
 PRODUCED = "produced"
 CONSUMED = "consumed"

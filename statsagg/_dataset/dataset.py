@@ -23,8 +23,10 @@ from statsagg._dataset.options import StatsOptions, merge_options
 from statsagg._dataset.sources import Paths
 from statsagg._formats.example import ExampleParser, FixedLenFeature, VarLenFeature
 from statsagg._formats.tfrecord import check_compression, read_tfrecord
-from statsagg._measure import machine
-from statsagg._measure.naming import caller_location, location_of, name_of
+from statsagg._probes import machine
+from statsagg._probes.naming import caller_location, location_of, name_of
+from statsagg._probes.pipeline import Origin
+from statsagg._schema.description import Role
 from statsagg_writers.arguments import as_text
 
 AUTOTUNE = -1
@@ -41,7 +43,7 @@ class Dataset:
     given the items of a tuple element.
     """
 
-    def __init__(self, node: Node, options: StatsOptions, watched: bool = False) -> None:
+    def __init__(self, node: Node, options: StatsOptions, watched: Origin | None = None) -> None:
         self._node, self._options, self._watched = node, options, watched
 
     def __iter__(self) -> DatasetIterator:
@@ -121,9 +123,11 @@ class Dataset:
         if not inputs or not all(isinstance(each, Dataset) for each in inputs):
             raise TypeError(f"zip takes datasets, or a tuple or dict of them, got {layout!r}")
         run = partial(sequential.zipping, layout=structure.fill(layout, itertools.repeat(None)))
-        node = _node(tuple(each._node for each in inputs), run, "other", "Zip", name)
+        node = _node(tuple(each._node for each in inputs), run, Role.OTHER, "Zip", name)
         options = functools.reduce(merge_options, (each._options for each in inputs))
-        return Dataset(node, options, any(each._watched for each in inputs))
+        return Dataset(
+            node, options, next((each._watched for each in inputs if each._watched), None)
+        )
 
     def map(
         self, map_func: Function, num_parallel_calls: int | None = None, *, name: str | None = None
@@ -132,10 +136,10 @@ class Dataset:
         function = _one_argument(map_func, "map_func")
         if num_parallel_calls is None:
             run = partial(sequential.mapping, function=function)
-            return self._then(run, "map", "Map", name, map_func)
+            return self._then(run, Role.MAP, "Map", name, map_func)
         threads = _threads(num_parallel_calls, "num_parallel_calls")
         run = partial(parallel_map.mapping_in_parallel, function=function, threads=threads)
-        return self._then(run, "map", "Map", name, map_func, threads=threads, moves="function")
+        return self._then(run, Role.MAP, "Map", name, map_func, threads=threads, moves="function")
 
     def map_and_batch(
         self,
@@ -156,12 +160,12 @@ class Dataset:
             size=arguments.integer(batch_size, "batch_size", least=1),
             drop=drop_remainder,
         )
-        mapped = self._then(run, "map", "MapAndBatch", name, map_func, threads, "function")
+        mapped = self._then(run, Role.MAP, "MapAndBatch", name, map_func, threads, "function")
         return self._ending_in(replace(mapped._node, stacks=True))
 
     def filter(self, predicate: Function, *, name: str | None = None) -> Dataset:
         run = partial(sequential.filtering, predicate=_one_argument(predicate, "predicate"))
-        return self._then(run, "filter", "Filter", name, predicate)
+        return self._then(run, Role.FILTER, "Filter", name, predicate)
 
     def batch(
         self, batch_size: int, drop_remainder: bool = False, *, name: str | None = None
@@ -169,16 +173,16 @@ class Dataset:
         """Stack numbers, arrays and tensors, within tuples and dicts, and the rest as objects."""
         size = arguments.integer(batch_size, "batch_size", least=1)
         run = partial(sequential.batching, size=size, drop_remainder=drop_remainder)
-        return self._then(run, "batch", "Batch", name)
+        return self._then(run, Role.BATCH, "Batch", name)
 
     def unbatch(self, *, name: str | None = None) -> Dataset:
-        return self._then(sequential.unbatching, "unbatch", "Unbatch", name)
+        return self._then(sequential.unbatching, Role.UNBATCH, "Unbatch", name)
 
     def prefetch(self, buffer_size: int, *, name: str | None = None) -> Dataset:
         """Run everything upstream on a thread, up to `buffer_size` elements ahead."""
         size = arguments.integer(buffer_size, "buffer_size", least=AUTOTUNE)
         run = partial(buffer.prefetching, capacity=4 if size == AUTOTUNE else size)
-        return self._then(run, "buffer", "Prefetch", name, threads=int(size != 0), moves="input")
+        return self._then(run, Role.BUFFER, "Prefetch", name, threads=int(size != 0), moves="input")
 
     def shuffle(
         self,
@@ -191,33 +195,35 @@ class Dataset:
         size = arguments.integer(buffer_size, "buffer_size", least=1)
         shuffler = sources.Shuffler(_seed(seed), bool(reshuffle_each_iteration))
         run = partial(sequential.shuffling, size=size, shuffler=shuffler)
-        return self._then(run, "other", "Shuffle", name)
+        return self._then(run, Role.OTHER, "Shuffle", name)
 
     def repeat(self, count: int | None = None, *, name: str | None = None) -> Dataset:
         """Go through the input `count` times, or for ever if that is None or -1."""
         run = partial(sequential.repeating, count=_count(-1 if count is None else count))
-        return self._then(run, "other", "Repeat", name)
+        return self._then(run, Role.OTHER, "Repeat", name)
 
     def take(self, count: int, *, name: str | None = None) -> Dataset:
         """The first `count` elements, or all for -1."""
-        return self._then(partial(sequential.taking, count=_count(count)), "other", "Take", name)
+        return self._then(partial(sequential.taking, count=_count(count)), Role.OTHER, "Take", name)
 
     def skip(self, count: int, *, name: str | None = None) -> Dataset:
         """All but the first `count` elements, or none for -1."""
-        return self._then(partial(sequential.skipping, count=_count(count)), "other", "Skip", name)
+        return self._then(
+            partial(sequential.skipping, count=_count(count)), Role.OTHER, "Skip", name
+        )
 
     def shard(self, num_shards: int, index: int, *, name: str | None = None) -> Dataset:
         shards = arguments.integer(num_shards, "num_shards", least=1)
         if arguments.integer(index, "index", least=0) >= shards:
             raise ValueError(f"index must be below num_shards ({shards}), got {index}")
         run = partial(sequential.sharding, shards=shards, index=index)
-        return self._then(run, "other", "Shard", name)
+        return self._then(run, Role.OTHER, "Shard", name)
 
     def flat_map(self, map_func: Function, *, name: str | None = None) -> Dataset:
         """The elements of each dataset that the function returns, one dataset after another."""
         make = partial(_inner_node, _one_argument(map_func, "map_func"))
         run = partial(interleave.interleaving, make=make, cycle_length=1, block_length=sys.maxsize)
-        return self._then(run, "interleave", "FlatMap", name, map_func)
+        return self._then(run, Role.INTERLEAVE, "FlatMap", name, map_func)
 
     def interleave(
         self,
@@ -239,21 +245,21 @@ class Dataset:
         }
         if num_parallel_calls is None:
             run = partial(interleave.interleaving, **options)
-            return self._then(run, "interleave", "Interleave", name, map_func)
+            return self._then(run, Role.INTERLEAVE, "Interleave", name, map_func)
         threads = min(cycle, _threads(num_parallel_calls, "num_parallel_calls"))
         run = partial(interleave.interleaving_in_parallel, **options, threads=threads)
-        return self._then(run, "interleave", "Interleave", name, map_func, threads, "inner")
+        return self._then(run, Role.INTERLEAVE, "Interleave", name, map_func, threads, "inner")
 
     def ignore_errors(self, *, name: str | None = None) -> Dataset:
         """Drop the elements that failed upstream."""
-        return self._then(sequential.ignoring_errors, "other", "IgnoreErrors", name)
+        return self._then(sequential.ignoring_errors, Role.OTHER, "IgnoreErrors", name)
 
     def parse_example(
         self, features: Mapping[str, FixedLenFeature | VarLenFeature], *, name: str | None = None
     ) -> Dataset:
         """Parse serialized Examples, or batches of them, into dicts of numpy arrays."""
         run = partial(sequential.parsing, parser=ExampleParser(features))
-        return self._then(run, "other", "ParseExample", name)
+        return self._then(run, Role.OTHER, "ParseExample", name)
 
     def apply(self, transformation_func: Callable[[Dataset], Dataset]) -> Dataset:
         return _returned(transformation_func(self), "transformation_func")
@@ -271,10 +277,32 @@ class Dataset:
         return Dataset(node, self._options, self._watched)
 
 
+def watching(dataset: Dataset, aggregator: StatsAggregator, name: str | None) -> Dataset:
+    """The same, with every statistic turned on."""
+    prefix = name or dataset._options.prefix
+    options = replace(
+        dataset._options, aggregator=aggregator, prefix=prefix, latency_all_edges=True
+    )
+    return Dataset(dataset._node, options, Origin.here())
+
+
+def is_watched(dataset: Dataset) -> bool:
+    return dataset._watched is not None
+
+
+def attached(dataset: Dataset, options: StatsOptions) -> Dataset:
+    node = dataset._node
+    return dataset._ending_in(replace(node, attachment=node.attachment or options))
+
+
+def with_stats_op(dataset: Dataset, run: Callable[..., Elements], name: str) -> Dataset:
+    return dataset._then(run, Role.STATS, name, None)
+
+
 def _node(
     inputs: tuple[Node, ...],
     run: Callable[..., Elements],
-    role: str,
+    role: Role,
     kind: str,
     name: str | None,
     function: Function | None = None,
@@ -300,7 +328,7 @@ def _source(
     parts: Sequence[Function], kind: str, name: str | None, function: Function | None = None
 ) -> Dataset:
     run = partial(sources.drawing, parts=parts)
-    return Dataset(_node((), run, "source", kind, name, function), StatsOptions())
+    return Dataset(_node((), run, Role.SOURCE, kind, name, function), StatsOptions())
 
 
 def _one_argument(function: Function, what: str) -> Callable[[Any], Any]:

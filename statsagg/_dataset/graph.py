@@ -10,7 +10,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from statsagg._core import tags
-from statsagg._core.descriptions import StageInfo
 from statsagg._core.recorders import DISCARD, Recorder
 from statsagg._core.series import Kind
 from statsagg._core.store import MAX_SERIES
@@ -18,9 +17,10 @@ from statsagg._dataset.failure import Elements
 from statsagg._dataset.latency import timing_each
 from statsagg._dataset.options import StatsOptions
 from statsagg._dataset.stop import Stop
-from statsagg._measure.naming import unique
-from statsagg._measure.scope import Scope
-from statsagg._measure.timer import Timer
+from statsagg._probes.naming import unique
+from statsagg._probes.scope import Scope
+from statsagg._probes.timer import Timer
+from statsagg._schema.description import CONSUMER, Group, Role, Stage
 from statsagg_writers import clean_text
 
 MAX_DEPTH = 150
@@ -34,7 +34,7 @@ class Node:
     """One stage. `run(site, stop)` gives its elements."""
 
     run: Callable[[Site, Stop], Elements]
-    role: str
+    role: Role
     name: str
     named_by_user: bool
     location: str | None
@@ -86,7 +86,7 @@ class Place:
     all_edges: bool
     names: Names = field(default_factory=Names)
     feeds: str = tags.CONSUMER
-    group: str = ""
+    group: str = CONSUMER
     lanes: int = 1
 
 
@@ -98,31 +98,32 @@ class Site:
         if node.attachment is not None:
             place = replace(place, scope=attach(node.attachment, place.scope))
         self.node, self.name, self.scope, self._place = node, names.pop(), place.scope, place
-        self._info = StageInfo(
-            self.name, node.role, node.location, len(names), place.feeds, place.group, place.lanes
+        self._stage = Stage(
+            self.name, node.role, node.location, len(names), place.group, feeds=place.feeds
         )
         self._upstream = self._inner = replace(place, feeds=self.name)
-        if node.threads:
-            self._move_to_threads()
+        self._groups = self._move_to_threads() if node.threads else []
         if node.stacks:
-            self._info = self._info._replace(feeds=f"{self.name} stacking")
+            self._stage = self._stage._replace(feeds=f"{self.name} stacking")
         self.inputs = [Site(each, self._upstream, names) for each in reversed(node.inputs)][::-1]
         if self.scope is not None:
-            self.scope.describe(self._info)
+            self.scope.describe(self._stage, *self._groups)
 
-    def _move_to_threads(self) -> None:
+    def _move_to_threads(self) -> list[Group]:
+        """The groups that it starts. The first fills its buffer."""
         place, moved = self._place, self.node.runs_on_threads
-        feeder, pool = f"{self.name} input", self.name
-        pool_lanes = place.lanes * self.node.threads
+        feeder = Group(f"{self.name} input", place.lanes, drained_by=place.group)
+        size = place.lanes * self.node.threads
+        pool = Group(self.name, size, setting="num_parallel_calls", drained_by=place.group)
         if moved == "inner":
-            self._inner = replace(self._inner, group=pool, lanes=pool_lanes)
-            self._info = self._info._replace(drains=((pool, place.group),))
-            return
-        self._upstream = replace(self._upstream, group=feeder)
-        self._info = self._info._replace(drains=((feeder, place.group),))
+            self._inner = replace(self._inner, group=pool.name, lanes=size)
+            self._stage = self._stage._replace(pool=pool.name)
+            return [pool]
+        self._upstream = replace(self._upstream, group=feeder.name)
         if moved == "function":
-            drains = (*self._info.drains, (pool, place.group))
-            self._info = self._info._replace(group=pool, lanes=pool_lanes, drains=drains)
+            self._stage = self._stage._replace(group=pool.name, pool=pool.name)
+            return [feeder, pool]
+        return [feeder]
 
     def open(self, stop: Stop) -> Elements:
         elements = self.node.run(self, stop)
@@ -135,7 +136,7 @@ class Site:
         return Site(root, self._inner, self._inner.names.assign(root, self.name))
 
     def timer(self, *, shown: bool = False) -> Timer | None:
-        return Timer(self.scope, self._info, shown=shown) if self.scope else None
+        return Timer(self.scope, self._stage, shown=shown) if self.scope else None
 
     def caller(self, *, shown: bool = False) -> Call:
         """Calls a function with a tuple of arguments, and times that as this stage's work."""
@@ -146,10 +147,10 @@ class Site:
         """As `caller`, for the batching that follows on the thread that this stage feeds."""
         if self.scope is None:
             return untimed
-        place, name, order = self._place, f"{self.name} stacking", self._info.order
-        info = StageInfo(name, "batch", None, order, place.feeds, place.group, place.lanes)
-        self.scope.describe(info)
-        return Timer(self.scope, info, shown=False).call
+        place, name, order = self._place, f"{self.name} stacking", self._stage.order
+        stage = Stage(name, Role.BATCH, None, order, place.group, feeds=place.feeds)
+        self.scope.describe(stage)
+        return Timer(self.scope, stage, shown=False).call
 
     def recorder(self, kind: Kind, measure: str, tag: str | None = None) -> Recorder:
         return self.scope.recorder(kind, self.name, measure, tag=tag) if self.scope else DISCARD
@@ -173,7 +174,7 @@ class Site:
     @property
     def buffered_group(self) -> str:
         """The group of threads that fills this stage's buffer."""
-        return self._info.drains[0][0]
+        return self._groups[0].name
 
 
 def untimed(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
@@ -190,5 +191,5 @@ def attach(options: StatsOptions, outer: Scope | None) -> Scope:
         prefix=clean_text(options.prefix),
         counter_prefix=clean_text(options.counter_prefix),
         shown=True,
-        stages=outer.stages if outer and same else {},
+        described=outer.described if outer and same else set(),
     )

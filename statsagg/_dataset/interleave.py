@@ -5,17 +5,16 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from time import perf_counter
 from typing import Any, Protocol
 
-from statsagg._core import tags
+from statsagg._core import clock, tags
 from statsagg._core.series import Kind
 from statsagg._dataset.buffer import Buffer
 from statsagg._dataset.failure import END, Elements, Failure
 from statsagg._dataset.graph import Node, Site
 from statsagg._dataset.sequential import attempt
 from statsagg._dataset.stop import Stop, Stopped
-from statsagg._measure.timer import Utilization
+from statsagg._probes.timer import Utilization
 
 
 class _Stream(Protocol):
@@ -67,10 +66,10 @@ class _Gate:
                 with self._turns:
                     if stop.requested:
                         raise Stopped
-                    start = perf_counter()
+                    start = clock.current().now()
                     element = next(source, END)
                     with self._lock:
-                        self.busy_secs += perf_counter() - start
+                        self.busy_secs += clock.current().now() - start
                 if element is END:
                     return
                 yield element

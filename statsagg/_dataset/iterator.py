@@ -12,8 +12,11 @@ from statsagg._dataset.failure import END, Elements, Failure
 from statsagg._dataset.graph import Node, Place, Site, attach, upstream_first
 from statsagg._dataset.options import StatsOptions
 from statsagg._dataset.stop import Stop, Stopped
-from statsagg._measure.meter import Meter
-from statsagg._measure.scope import Scope, pipeline_name
+from statsagg._probes import machine
+from statsagg._probes.meter import Meter
+from statsagg._probes.pipeline import Look, Origin, Purpose, Watched, name_for
+from statsagg._probes.scope import Scope
+from statsagg._schema.description import Pipeline
 
 
 class DatasetIterator:
@@ -22,12 +25,14 @@ class DatasetIterator:
     Its threads end when it is exhausted, closed or dropped.
     """
 
-    def __init__(self, root: Node, options: StatsOptions, watched: bool) -> None:
-        scope = _root_scope(root, options)
+    def __init__(self, root: Node, options: StatsOptions, watched: Origin | None) -> None:
+        if watched and machine.watching_is_off():
+            options = StatsOptions()
+        scope = _root_scope(root, options, watched or Origin())
         place = Place(scope, bool(options.latency_all_edges))
         self._stop = Stop()
         self._elements = Site(root, place, place.names.assign(root, "")).open(self._stop)
-        self._meter = Meter(scope, shown=watched) if scope else None
+        self._meter = Meter(scope, shown=watched is not None) if scope else None
         self._lock = threading.RLock()
         self._interrupted = False
         # A finalizer's arguments are never garbage, and the stages may refer to this iterator.
@@ -41,7 +46,7 @@ class DatasetIterator:
         with self._lock:
             meter = self._meter
             if meter is not None:
-                meter.arrive()
+                meter.fuse.run(meter.arrive)
             try:
                 element = END if self._stop.requested else next(self._elements, END)
             except Stopped:  # Closed by another thread.
@@ -52,10 +57,10 @@ class DatasetIterator:
                 raise
             if element is not END and type(element) is not Failure:
                 if meter is not None:
-                    meter.deliver(element)
+                    meter.fuse.run(meter.deliver, element)
                 return element
             if meter is not None:
-                meter.pause()
+                meter.fuse.run(meter.pause)
             if element is not END:
                 raise element.take()
             self.close()
@@ -87,19 +92,21 @@ def _close(
         finally:
             lock.release()
     if meter is not None:
-        meter.finish()
+        meter.fuse.run(meter.finish)
 
 
-def _root_scope(root: Node, options: StatsOptions) -> Scope | None:
+def _root_scope(root: Node, options: StatsOptions, origin: Origin) -> Scope | None:
     """The consumer belongs to the options' aggregator, or else to the last one attached."""
     nodes = list(upstream_first(root))
     candidates = [options, *(node.attachment for node in reversed(nodes))]
     chosen = next((each for each in candidates if each and each.aggregator is not None), None)
     if chosen is None:
         return None
-    scope = attach(chosen, None)
-    shape = None if scope.prefix else tuple((n.name, n.location, n.threads) for n in nodes)
-    name = pipeline_name(scope.aggregator, scope.prefix or "Dataset", shape)
-    scope = replace(scope, pipeline=name, shown=chosen is options)
-    scope.describe_pipeline("dataset", {})
-    return scope
+    attached = attach(chosen, None)
+    aggregator, prefix = attached.aggregator, attached.prefix
+    shape = tuple((node.name, node.location, node.threads) for node in nodes)
+    name = name_for(aggregator, prefix or "Dataset", None if prefix else shape)
+    purpose = None if prefix else Purpose(tuple(node.name for node in nodes if not node.inputs))
+    watched = Watched(aggregator, name, prefix, origin, purpose)
+    scope = watched.begin_epoch(Pipeline("dataset", opaque=False), Look(shape))
+    return replace(scope, counter_prefix=attached.counter_prefix, shown=chosen is options)

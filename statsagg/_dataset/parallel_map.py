@@ -13,7 +13,7 @@ from statsagg._dataset.failure import END, Elements, Failure
 from statsagg._dataset.graph import Site, untimed
 from statsagg._dataset.sequential import in_batches
 from statsagg._dataset.stop import Stop, Stopped
-from statsagg._measure.timer import Timer, Utilization
+from statsagg._probes.timer import Timer, Utilization
 
 
 class _Pool:

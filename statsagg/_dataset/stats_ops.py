@@ -2,20 +2,19 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
 
 from statsagg._core import tags
 from statsagg._core.aggregator import StatsAggregator
 from statsagg._core.recorders import Recorder
 from statsagg._core.series import Kind
-from statsagg._dataset.dataset import Dataset
+from statsagg._dataset.dataset import Dataset, attached, with_stats_op
 from statsagg._dataset.failure import Elements, Failure
 from statsagg._dataset.graph import Site
 from statsagg._dataset.latency import timing_each
 from statsagg._dataset.options import StatsOptions
 from statsagg._dataset.stop import Stop
-from statsagg._measure.payload import payload_bytes
+from statsagg._probes.payload import payload_bytes
 from statsagg_writers.arguments import as_text
 
 Transformation = Callable[[Dataset], Dataset]
@@ -37,17 +36,12 @@ def set_stats_aggregator(
     """Send the statistics of the stages upstream to `aggregator`, unless a nearer one has them."""
     options = StatsOptions(prefix=prefix, counter_prefix=counter_prefix)
     options.aggregator = aggregator
-
-    def attach(dataset: Dataset) -> Dataset:
-        node = dataset._node
-        return dataset._ending_in(replace(node, attachment=node.attachment or options))
-
-    return attach
+    return partial(attached, options=options)
 
 
 def _recording(run: Callable[..., Elements], kind: str, tag: str | bytes) -> Transformation:
     tag = as_text(tag.decode() if isinstance(tag, bytes) else tag, "tag")
-    return lambda dataset: dataset._then(partial(run, tag=tag), "stats", f"{kind}({tag})", None)
+    return lambda dataset: with_stats_op(dataset, partial(run, tag=tag), f"{kind}({tag})")
 
 
 def _latency(site: Site, stop: Stop, tag: str) -> Elements:

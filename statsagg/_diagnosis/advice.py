@@ -10,11 +10,11 @@ from statsagg._diagnosis.finding import (
     needed_secs,
     paced_secs,
     slow_worker,
-    wait_per_element,
 )
-from statsagg._diagnosis.model import CONSUMER, WORKERS, PipelineModel, StageModel
+from statsagg._diagnosis.model import PipelineModel, StageModel
 from statsagg._diagnosis.throughput import CORES, GIL, Change, Predictor
 from statsagg._diagnosis.verdict import startup_matters, startup_stage
+from statsagg._schema.description import CONSUMER, Role
 
 _COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 _WORTHWHILE = 1.15
@@ -54,8 +54,8 @@ def sweep(finding: Finding) -> Sweep | None:
     if finding.cause not in (Cause.NONE, Cause.STAGE) or not model.stages:
         return None
     stage = None
-    if model.kind == "dataloader":
-        current = model.groups[WORKERS].lanes if WORKERS in model.groups else 0
+    if model.worker_setting:
+        current = 0 if model.workers is None else model.groups[model.workers].lanes
     elif (stage := _stage_to_widen(finding)) is not None:
         current = stage.threads
     else:
@@ -67,13 +67,13 @@ def sweep(finding: Finding) -> Sweep | None:
         counts = [count for count in counts if count <= max(current, batches)]
     changes = {count: Change() if count == current else _change(stage, count) for count in counts}
     rates = {count: predictor.throughput(change) for count, change in changes.items()}
-    return Sweep(stage, current, rates, wait_per_element(model))
+    return Sweep(stage, current, rates, model.wait_per_element)
 
 
 def recommended(finding: Finding, swept: Sweep) -> int | None:
     """The count that the advice names, if it names one."""
     stage = finding.bottleneck
-    other_cause = stage is None or stage.role == "handover" or slow_worker(finding.model)
+    other_cause = stage is None or stage.role is Role.HANDOVER or slow_worker(finding.model)
     return swept.best if swept.helps and not other_cause else None
 
 
@@ -108,12 +108,12 @@ def _change(stage: StageModel | None, count: int) -> Change:
 def _stage_to_widen(finding: Finding) -> StageModel | None:
     """The bottleneck if it can take threads, or else the interleave that it runs inside."""
     model, stage = finding.model, finding.bottleneck
-    if stage is None or model.kind == "iterable":
+    if stage is None or model.described.opaque:
         return None
-    if stage.role == "map":
+    if stage.role is Role.MAP:
         return stage
     for other in model.stages:
-        if other.role == "interleave" and stage.key in model.upstream_of(other):
+        if other.role is Role.INTERLEAVE and stage.key in model.upstream_of(other):
             # An interleave's function is called once for each element of its outer input.
             inner = (
                 other.pool is None and other.group == stage.group and stage.calls > 2 * other.calls
@@ -154,11 +154,11 @@ def _on_startup(model: PipelineModel) -> str:
             f"{each} It is spent in {_placed(stage)} before the first {model.unit}, as when a "
             "shuffle buffer fills. Make that stage parallel or faster."
         )
-    if model.kind == "iterable" or model.settings.get("num_workers") == 0:
+    if model.described.opaque or (model.worker_setting and model.workers is None):
         return (
             f"{each} Keep what it starts, such as workers or buffers, from one epoch to the next."
         )
-    if model.kind != "dataloader":
+    if not model.worker_setting:
         return (
             f"{each} It is spent before the first {model.unit}, such as on filling a shuffle "
             "buffer: make that smaller, or use repeat() so that it is paid once."
@@ -177,13 +177,14 @@ def _on_spare_workers(model: PipelineModel, swept: Sweep | None) -> Iterator[str
     rates = swept.throughputs
     enough = min(count for count, rate in rates.items() if rate >= 0.99 * rates[swept.current])
     if 0 < 4 * enough <= swept.current:  # Twice the need is kept, for uneven batches.
-        yield f"num_workers={2 * enough} would keep up too, with less memory than {swept.current}."
+        fewer = f"{model.worker_setting}={2 * enough}"
+        yield f"{fewer} would keep up too, with less memory than {swept.current}."
 
 
 def _on_busy_threads(model: PipelineModel) -> Iterator[str]:
-    beside = (s for s in model.stages if s.group not in (CONSUMER, WORKERS))
+    beside = (s for s in model.stages if s.group not in (CONSUMER, model.workers))
     share = sum(stage.cpu_secs or 0.0 for stage in beside) / model.period_secs
-    if share > 0.25 and model.kind == "dataset":
+    if share > 0.25 and model.workers is None:
         yield (
             f"The pipeline's threads use {units.percent(share)} of a core inside the training "
             "process. Where that is Python code, it holds the GIL and can lengthen the step itself."
@@ -192,9 +193,9 @@ def _on_busy_threads(model: PipelineModel) -> Iterator[str]:
 
 def _on_untimed(model: PipelineModel, secs: float) -> str:
     gap = f"{units.duration(secs)} for each {model.unit} is outside any timed stage."
-    if model.kind == "iterable":
+    if model.described.opaque:
         return f"{gap} Wrap the pipeline's functions in sa.stage(fn, aggregator=...) to time them."
-    if model.kind == "dataloader":
+    if model.worker_setting:
         return f"{gap} Time the sampler and the dataset's own functions with sa.stage."
     return (
         f"{gap} Either stages record to another aggregator, or they are so quick that passing "
@@ -207,7 +208,7 @@ def _on_stage(finding: Finding, stage: StageModel, swept: Sweep | None) -> Itera
     slow = slow_worker(model)
     if slow is not None:
         yield _on_slow_worker(model, *slow)
-    elif stage.role == "handover" and model.kind != "profile":
+    elif stage.role is Role.HANDOVER and model.workers is not None:
         yield _on_handover(model)
         return
     elif swept is not None:
@@ -223,7 +224,8 @@ def _on_stage(finding: Finding, stage: StageModel, swept: Sweep | None) -> Itera
 
 def _on_handover(model: PipelineModel) -> str:
     size = model.mean_bytes or 0.0
-    cause = f"The time goes into the hand-over of batches of {units.size(size)} from the workers."
+    of_size = f" of {units.size(size)}" if size else ""
+    cause = f"The time goes into the hand-over of batches{of_size} from the workers."
     if size > _SMALL_BATCH_BYTES:
         return (
             f"{cause} Send less: keep data as uint8 and convert it on the device, and return a "
@@ -234,7 +236,7 @@ def _on_handover(model: PipelineModel) -> str:
 
 
 def _on_slow_worker(model: PipelineModel, worker: int, typical_secs: float) -> str:
-    workers = model.groups[WORKERS]
+    workers = model.groups[model.workers or CONSUMER]
     even = 1 / max(1e-9, typical_secs / workers.lanes + model.pause_secs, model.step_secs)
     return (
         f"Worker {worker} takes {units.duration(workers.lane_secs[worker])} for a batch, and the "
@@ -253,10 +255,10 @@ def _on_parallelism(
     limit = max(bounds, key=bounds.__getitem__)
     cores = units.counted(round(model.cores or 0, 1), "core")
     if swept.helps:
-        setting = f"num_workers={swept.best}"
+        setting = f"{model.worker_setting}={swept.best}"
         if widened is not None:
             setting = f"num_parallel_calls={swept.best} on {model.label(widened)}"
-            if widened.role == "interleave":
+            if widened.role is Role.INTERLEAVE:
                 setting += ", as an interleave with a cycle_length as large"
         elif model.settings.get("iterable_dataset"):
             setting += ", once the dataset shards by get_worker_info() (or each repeats its data)"
@@ -286,14 +288,14 @@ def _nature(model: PipelineModel, stage: StageModel) -> str:
 
 
 def _on_serial_stage(model: PipelineModel, stage: StageModel) -> str:
-    if stage.suggestion is not None and stage.role != "interleave":
+    if stage.suggestion is not None and stage.role is not Role.INTERLEAVE:
         return stage.suggestion
-    if model.kind == "iterable":
+    if model.described.opaque:
         return f"{_nature(model, stage)}Run it on more workers or threads, if the library can."
     how = {
-        "source": "Read several files at once, with interleave(..., num_parallel_calls=N).",
-        "interleave": "Move the work of its function into a parallel map, or the inner dataset.",
-        "filter": "Compute its condition in a parallel map, and filter on the result.",
+        Role.SOURCE: "Read several files at once, with interleave(..., num_parallel_calls=N).",
+        Role.INTERLEAVE: "Move the work of its function into a parallel map, or the inner dataset.",
+        Role.FILTER: "Compute its condition in a parallel map, and filter on the result.",
     }
     otherwise = "Move its work into a parallel map, or put prefetch() on both sides of it."
     return f"{_nature(model, stage)}It runs on one thread. {how.get(stage.role, otherwise)}"
@@ -301,7 +303,7 @@ def _on_serial_stage(model: PipelineModel, stage: StageModel) -> str:
 
 def _on_overlap(finding: Finding, predictor: Predictor) -> Iterator[str]:
     model = finding.model
-    if finding.group == CONSUMER and model.kind != "dataloader":
+    if finding.group == CONSUMER and not model.worker_setting:
         overlapped = predictor.throughput(Change(prefetch=True))
         if overlapped * model.period_secs > 1.05:
             yield (
@@ -310,6 +312,6 @@ def _on_overlap(finding: Finding, predictor: Predictor) -> Iterator[str]:
             )
     elif finding.group != CONSUMER and not slow_worker(model):
         pace = needed_secs(model, finding.group)
-        if pace < model.step_secs and wait_per_element(model) > 2 * paced_secs(model, CONSUMER):
-            buffer = "prefetch_factor" if model.kind == "dataloader" else "the prefetch buffer"
+        if pace < model.step_secs and model.wait_per_element > 2 * paced_secs(model, CONSUMER):
+            buffer = "prefetch_factor" if model.worker_setting else "the prefetch buffer"
             yield f"The pipeline keeps up on average, but unevenly. Raise {buffer}."

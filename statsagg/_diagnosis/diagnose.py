@@ -2,21 +2,21 @@
 
 import math
 import os
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from statsagg._core.aggregator import StatsAggregator
 from statsagg._core.pull import bring_up_to_date
-from statsagg._core.snapshot import Snapshot
+from statsagg._core.snapshot import Snapshot, contents_of
 from statsagg._diagnosis.from_logdir import models_from_histories
 from statsagg._diagnosis.from_profile import models_from_profiles
 from statsagg._diagnosis.from_snapshot import models_from_values
 from statsagg._diagnosis.model import PipelineModel
 from statsagg._diagnosis.record_index import RecordIndex
 from statsagg._diagnosis.report import WAIT_THRESHOLD, Report, reports_on
-from statsagg_writers import event_files
+from statsagg._probes import machine
+from statsagg_writers import event_files, warn
 from statsagg_writers.arguments import as_float
 
 PathLike = str | os.PathLike[str]
@@ -34,17 +34,28 @@ def diagnose(
     """Say whether the consumer waits for data, on which stage, and what to change.
 
     `source` is an aggregator, a snapshot, a logdir, or `*.xplane.pb` files. `pipeline` is one of
-    `report.pipelines`, by default the one that ran longest. The times are as from `time.time()`
-    and apply to a logdir. Waiting for more than `wait_threshold` of the time is input-bound.
+    `report.pipelines`, by default a watched object's own, or else the one that ran longest.
+    The times are as from `time.time()` and apply to a logdir.
+    Waiting for more than `wait_threshold` of the time is input-bound.
     """
     if not 0 <= as_float(wait_threshold, "wait_threshold") < 1:
         raise ValueError(f"wait_threshold must be a share from 0 to 1, got {wait_threshold!r}")
     if isinstance(source, StatsAggregator | Snapshot):
         _refuse_times(start_time, end_time)
-        snapshot = source if isinstance(source, Snapshot) else source.snapshot()
-        models = models_from_values(snapshot._values, snapshot._timelines)
+        contents = contents_of(source if isinstance(source, Snapshot) else source.snapshot())
+        models = models_from_values(*contents)
+        if pipeline is None and contents.focus is not None:
+            own = contents.focus.pipeline
+            models, pipeline = (models, own) if any(m.name == own for m in models) else ([], None)
     else:
-        models = models_from_paths(_as_paths(source), start_time, end_time)
+        paths = _as_paths(source)
+        try:
+            models = models_from_paths(paths, start_time, end_time)
+        except (FileNotFoundError, ValueError):
+            if not machine.watching_is_off():  # A script that reads its own logdir must still run.
+                raise
+            models = []
+    pipeline = None if not models and machine.watching_is_off() else pipeline
     return next(reports_on(models, pipeline, wait_threshold))
 
 
@@ -66,11 +77,12 @@ def models_from_paths(
         raise ValueError(f"give either profiles or logdirs, not both: {named}")
     index = RecordIndex()
     index.update(files, advance)
-    if histories := index.histories():
+    if index.has_records:
+        histories = index.histories()
         for damage in index.damage:
-            warnings.warn(f"statsagg: {damage.message}", RuntimeWarning, stacklevel=3)
+            warn(f"statsagg: {damage.message}", stacklevel=3)
         models = models_from_histories(histories, start_time, end_time)
-        if not models and (start_time, end_time) != (None, None):
+        if histories and not models and (start_time, end_time) != (None, None):
             first, last = histories[0].start_time, max(each.end_time for each in histories)
             raise ValueError(
                 f"no pipeline ran in that stretch; {named} covers times {first:.0f} to {last:.0f}"

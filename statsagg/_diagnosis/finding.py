@@ -6,14 +6,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from statsagg._core.bottleneck_type import BottleneckType
-from statsagg._diagnosis.model import CONSUMER, WORKERS, PipelineModel, StageModel
+from statsagg._diagnosis.model import PipelineModel, StageModel
+from statsagg._schema.description import CONSUMER, Role
 
 LEAST_ELEMENTS = 3
 UNTIMED = "(untimed)"
-_STALL_SECS = 2.0
-_SAME_WAIT_SHARE = 0.05
-_STRAGGLING = 1.5
-_QUEUE_SECS, _PIPE_BYTES_PER_SEC = 0.002, 50e6
+# A stall outlasts all three, so that neither a slow step nor a slow start is taken for one.
+_STALL_SECS, _STALL_PERIODS, _STALL_STARTUPS = 2.0, 20, 3
+_SAME_WAIT_SHARE = 0.05  # Ranks that keep in step differ by about so much.
+_STRAGGLING, _LEAST_LAG = 1.5, 0.1  # Times the others' wait, and the share of a period.
+_SLOW_WORKER = 2.5  # Times the others' time. One that shares a core takes twice as long.
+_MOST_UNEXPLAINED = 1.5  # Times what is timed, beyond which no stage is blamed.
+_QUEUE_SECS, _PIPE_BYTES_PER_SEC = 0.002, 50e6  # What the untimed queues can take, on a busy host.
 
 
 class Cause(enum.Enum):
@@ -40,8 +44,9 @@ class Finding:
     def remainder_secs(self) -> float:
         """The part of the period that neither those threads' stages nor the consumer explain."""
         model = self.model
-        step = model.step_secs if self.group == CONSUMER else 0.0
-        return model.period_secs - paced_secs(model, self.group) - step if model.elements else 0.0
+        explained = paced_secs(model, self.group)
+        period = model.wait_per_element if self.group == CONSUMER else model.period_secs
+        return period - explained if model.elements else 0.0
 
 
 def paced_secs(model: PipelineModel, group: str) -> float:
@@ -64,7 +69,7 @@ def examine(model: PipelineModel, threshold: float) -> Finding:
         for stage in model.stages:
             if stage.dropped and not stage.kept:
                 return Finding(model, Cause.ALL_DROPPED, 1.0, stage.group, stage)
-    steady = model.wait_secs + model.consumer_secs
+    steady = model.steady_secs
     if _is_stalled(model):
         share = (model.wait_secs + model.stalled_secs) / (steady + model.stalled_secs)
         # A stall that is new in a long run has not moved the share yet, and still matters most.
@@ -88,51 +93,49 @@ def deciding(findings: Sequence[Finding]) -> Finding:
     suspects = suspects or [f for f in judged if f.bottleneck is not None] or judged
     worst = max(finding.wait_fraction for finding in suspects)
     close = [f for f in suspects if f.wait_fraction >= worst - _SAME_WAIT_SHARE]
-    return max(close, key=lambda finding: wait_per_element(finding.model))
-
-
-def wait_per_element(model: PipelineModel) -> float:
-    return model.period_secs - model.step_secs
+    return max(close, key=lambda finding: finding.model.wait_per_element)
 
 
 def is_straggler(finding: Finding, findings: Sequence[Finding]) -> bool:
     """Whether it waits, and much longer than the typical other host."""
-    others = [wait_per_element(f.model) for f in findings if f is not finding and f.model.elements]
+    others = [f.model.wait_per_element for f in findings if f is not finding and f.model.elements]
     if finding.bottleneck is None or not others:
         return False
-    typical, wait = statistics.median(others), wait_per_element(finding.model)
-    much_longer = wait > _STRAGGLING * typical and wait - typical > 0.1 * finding.model.period_secs
+    typical, wait = statistics.median(others), finding.model.wait_per_element
+    much_longer = (
+        wait > _STRAGGLING * typical and wait - typical > _LEAST_LAG * finding.model.period_secs
+    )
     return much_longer or finding.cause is Cause.STALL
 
 
 def slow_worker(model: PipelineModel) -> tuple[int, float] | None:
     """The worker that takes much longer for a batch, and what the typical other one takes."""
-    secs = dict(model.groups[WORKERS].lane_secs) if WORKERS in model.groups else {}
-    if len(secs) < 2:
+    workers = model.groups[model.workers or CONSUMER]
+    if len(secs := dict(workers.lane_secs)) < 2:
         return None
     slowest = max(secs, key=secs.__getitem__)
     longest, typical = secs.pop(slowest), statistics.median(secs.values())
-    sets_the_pace = longest / model.groups[WORKERS].lanes > 0.5 * model.between_pauses().period_secs
-    return (slowest, typical) if longest > 2.5 * typical and sets_the_pace else None
+    sets_the_pace = longest / workers.lanes > 0.5 * model.between_pauses().period_secs
+    return (slowest, typical) if longest > _SLOW_WORKER * typical and sets_the_pace else None
 
 
 def _is_stalled(model: PipelineModel) -> bool:
     """Whether the call in progress has taken far longer than calls here do."""
-    usual = max(20 * model.period_secs, 3 * model.longest_startup_secs)
+    usual = max(_STALL_PERIODS * model.period_secs, _STALL_STARTUPS * model.longest_startup_secs)
     return bool(model.elements or model.under_way) and model.stalled_secs > max(_STALL_SECS, usual)
 
 
 def _limiting_group(model: PipelineModel) -> str:
     paces = {group: needed_secs(model, group) for group in model.groups}
-    if WORKERS in paces and (lane_secs := model.groups[WORKERS].lane_secs):
+    if (workers := model.workers) is not None and (lane_secs := model.groups[workers].lane_secs):
         # Batches are delivered in turn, so the slowest worker sets the pace of all.
-        paces[WORKERS] = max(paces[WORKERS], max(lane_secs.values()) / model.groups[WORKERS].lanes)
+        paces[workers] = max(paces[workers], max(lane_secs.values()) / model.groups[workers].lanes)
     own = paces.pop(CONSUMER)
     if not paces:
         return CONSUMER
     slowest = max(paces, key=paces.__getitem__)
     # Where the consumer's step is the larger part, its thread's stages must explain the wait.
-    explains_wait = own >= 0.5 * wait_per_element(model) or own > paces[slowest]
+    explains_wait = own >= 0.5 * model.wait_per_element or own > paces[slowest]
     return CONSUMER if explains_wait and own + model.step_secs >= paces[slowest] else slowest
 
 
@@ -141,10 +144,10 @@ def _blame(finding: Finding) -> Finding:
     stage = max(model.stages_in(finding.group), key=lambda s: s.own_secs, default=None)
     timed = needed_secs(model, finding.group)
     remainder = finding.remainder_secs + paced_secs(model, finding.group) - timed
-    explained = model.kind == "profile" or remainder <= 1.5 * timed or slow_worker(model)
+    explained = model.traced or remainder <= _MOST_UNEXPLAINED * timed or slow_worker(model)
     if stage is not None and explained:
         return replace(finding, bottleneck=stage)
-    handovers = [stage for stage in model.stages if stage.role == "handover"]
+    handovers = [stage for stage in model.stages if stage.role is Role.HANDOVER]
     # The queues between processes are not timed, and can explain about so much.
     queues = _QUEUE_SECS + (model.mean_bytes or 0.0) / _PIPE_BYTES_PER_SEC
     if handovers and remainder < queues + 2 * sum(stage.own_secs for stage in handovers):
@@ -153,4 +156,6 @@ def _blame(finding: Finding) -> Finding:
 
 
 def _untimed(group: str, secs: float) -> StageModel:
-    return StageModel(UNTIMED, "other", BottleneckType.OTHER, UNTIMED, group=group, own_secs=secs)
+    return StageModel(
+        UNTIMED, Role.OTHER, BottleneckType.OTHER, UNTIMED, group=group, own_secs=secs
+    )

@@ -1,18 +1,21 @@
 """Models the pipelines in a logdir, over its latest run or over a stretch of time."""
 
 import bisect
+import functools
 import math
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from statsagg._core.series import PipelineKey, Progress, Values, since
-from statsagg._diagnosis.from_snapshot import FUNCTIONS, models_from_values
+from statsagg._core.progress import by_stretch
+from statsagg._core.series import Key, PipelineKey, Progress, Values, since
+from statsagg._diagnosis.from_snapshot import FUNCTIONS, models_of
 from statsagg._diagnosis.model import PipelineModel
-from statsagg._diagnosis.record_index import History
+from statsagg._diagnosis.record_index import History, Place
+from statsagg._schema.places import is_rank, is_rank_folder
 from statsagg_writers import clean_text
 
 _TIMELINE_POINTS = 400
@@ -27,29 +30,33 @@ def models_from_histories(
     start = -math.inf if start_time is None else start_time
     end = math.inf if end_time is None else end_time
 
-    def overlap(launch: _Launch) -> float:
-        return max(min(end, h.end_time) - max(start, h.start_time) for h in launch.values())
+    whole = (start_time, end_time) == (None, None)
 
-    modelled: dict[int, dict[PipelineKey, PipelineModel]] = {}
-    placed = []
+    def overlap(*runs: History) -> float:
+        return max(min(end, run.end_time) - max(start, run.start_time) for run in runs)
+
+    # An aggregator's pipelines are modelled together, as loose functions may belong to one.
+    chosen: defaultdict[str, list[tuple[History, Path, list[_Launch]]]] = defaultdict(list)
     for (job, _), launches in _launches(histories).items():
-        whole = (start_time, end_time) == (None, None)
-        launch = launches[-1] if whole else max(reversed(launches), key=overlap)
-        for (host, name), history in launch.items():
-            if not whole and overlap({(host, name): history}) <= 0:
-                continue
-            if id(history) not in modelled:
-                models = models_from_values(_stretch(history, start, end))
-                modelled[id(history)] = {(model.host, model.name): model for model in models}
-            if (model := modelled[id(history)].get((host, name or FUNCTIONS))) is not None:
-                under_way = any(p.elements for p in history.progress[host, name] if p.time <= start)
+        latest_first = launches[::-1]
+        launch = (
+            launches[-1] if whole else max(latest_first, key=lambda each: overlap(*each.values()))
+        )
+        for history in launch.values():
+            if whole or overlap(history) > 0:
+                chosen[history.origin].append((history, job, launches))
+    placed = []
+    for runs in chosen.values():
+        read = functools.cache(lambda place: by_stretch(place.values()))
+        stretches = {history.key: _between(history, start, end, read) for history, _, _ in runs}
+        models = {(model.host, model.name): model for model in models_of(stretches)}
+        for history, job, launches in runs:
+            host, name, _ = history.key
+            if (model := models.get((host, name or FUNCTIONS))) is not None:
+                under_way = any(point.elements for point in history.progress if point.time <= start)
                 timeline = _timeline(launches, host, name)
                 placed.append((replace(model, timeline=timeline, under_way=under_way), job))
     return _told_apart(placed)
-
-
-def _is_rank(host: str) -> bool:
-    return re.fullmatch(r"rank \d+", host) is not None
 
 
 def _launches(histories: Sequence[History]) -> dict[tuple[Path, str], list[_Launch]]:
@@ -57,31 +64,31 @@ def _launches(histories: Sequence[History]) -> dict[tuple[Path, str], list[_Laun
     found: defaultdict[tuple[Path, str], list[_Launch]] = defaultdict(lambda: [{}])
     by_rank: defaultdict[tuple[Path, str | None], set[PipelineKey]] = defaultdict(set)
     for history in histories:
-        folder = history.directory
-        job = folder.parent if re.fullmatch(r"rank-\d+", folder.name) else folder
-        for host, name in history.progress:
-            # `statsagg run` names a loader by its lines, which an edit to the script moves.
-            launches = found[job, re.sub(r"(?<=\.py)(:\d+)+$", "", name)]
-            last, rank = launches[-1], host if _is_rank(host) else None
-            # One rank never replaces another.
-            rivals = (by_rank[job, rank] | by_rank[job, None]) & last.keys() if rank else last
-            if any(_restarts(history, (host, name), last[key], key) for key in rivals):
-                launches.append({k: h for k, h in last.items() if h.end_time > history.start_time})
-            launches[-1][host, name] = history
-            by_rank[job, rank].add((host, name))
+        folder, (host, name, _) = history.directory, history.key
+        job = folder.parent if is_rank_folder(folder.name) else folder
+        # `statsagg run` names a loader by its lines, which an edit to the script moves.
+        launches = found[job, re.sub(r"(?<=\.py)(:\d+)+$", "", name)]
+        last, rank = launches[-1], host if is_rank(host) else None
+        # One rank never replaces another.
+        rivals = (by_rank[job, rank] | by_rank[job, None]) & last.keys() if rank else last
+        if any(_restarts(history, last[key]) for key in rivals):
+            launches.append({k: h for k, h in last.items() if h.end_time > history.start_time})
+        launches[-1][host, name] = history
+        by_rank[job, rank].add((host, name))
     return found
 
 
-def _restarts(history: History, key: PipelineKey, earlier: History, its_key: PipelineKey) -> bool:
+def _restarts(history: History, earlier: History) -> bool:
     """A job without ranks may come back on another machine, or with ranks."""
-    if key == its_key or earlier is history:
-        return earlier is not history
-    return earlier.end_time <= history.start_time
+    ended = earlier.origin != history.origin and earlier.end_time <= history.start_time
+    return ended or history.key[:2] == earlier.key[:2]
 
 
-def _stretch(history: History, start: float, end: float) -> Values:
+def _between(
+    history: History, start: float, end: float, read: Callable[[Place], dict[Key, Values]]
+) -> Values:
     """The difference of the two records that are nearest to those times."""
-    times = [history.start_time, *(place.time for place in history.places)]
+    times = [history.start_time, *(point.time for point in history.progress)]
 
     def nearest(time: float) -> int:
         after = min(bisect.bisect_left(times, time), len(times) - 1)
@@ -91,17 +98,17 @@ def _stretch(history: History, start: float, end: float) -> Values:
     if first == last:  # Shorter than a period, so take the period that it lies in.
         last = min(max(1, bisect.bisect_left(times, (start + end) / 2)), len(times) - 1)
         first = last - 1
-    later = history.places[last - 1].values()
+    later = read(history.places[last - 1]).get(history.key, {})
     if not first:
         return later
-    return since(later, history.places[first - 1].values())
+    return since(later, read(history.places[first - 1]).get(history.key, {}))
 
 
 def _timeline(launches: list[_Launch], host: str, name: str) -> tuple[Progress, ...]:
     """Through each restart."""
     points: list[Progress] = []
     for launch in launches:
-        alike = [] if _is_rank(host) else [k for k in launch if k[1] == name and not _is_rank(k[0])]
+        alike = [] if is_rank(host) else [k for k in launch if k[1] == name and not is_rank(k[0])]
         key = alike[0] if len(alike) == 1 else (host, name)
         if key not in launch or (points and points[-1].time >= launch[key].end_time):
             continue
@@ -109,7 +116,7 @@ def _timeline(launches: list[_Launch], host: str, name: str) -> tuple[Progress, 
         points.append(Progress(launch[key].start_time, elements, wait, consumer))
         points += (
             Progress(p.time, elements + p.elements, wait + p.wait_secs, consumer + p.consumer_secs)
-            for p in launch[key].progress[key]
+            for p in launch[key].progress
         )
     stride = math.ceil(len(points) / _TIMELINE_POINTS)
     return (*points[:-1:stride], points[-1])
@@ -123,7 +130,7 @@ def _told_apart(placed: list[tuple[PipelineModel, Path]]) -> list[PipelineModel]
     clashing = {
         name
         for name, found in hosts.items()
-        if len(set(found)) < len(found) or len(set(map(_is_rank, found))) > 1
+        if len(set(found)) < len(found) or len(set(map(is_rank, found))) > 1
     }
     jobs = {os.path.abspath(job) for model, job in placed if model.name in clashing}
     if len(jobs) < 2:

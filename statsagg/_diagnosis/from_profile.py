@@ -10,6 +10,7 @@ from statsagg._diagnosis.profile.calls import Call, read_trace
 from statsagg._diagnosis.profile.epochs import Epoch, find_pipelines
 from statsagg._diagnosis.profile.spans import Spans
 from statsagg._diagnosis.profile.stages import model_stages
+from statsagg._schema.description import Pipeline
 from statsagg.xplane._files import read_host_plane
 
 _READING_SHARE = 0.8
@@ -100,7 +101,8 @@ def _time_consumer(host: str, epochs: list[Epoch], waiting: Spans) -> PipelineMo
     return PipelineModel(
         name="",
         host=host,
-        kind="profile",
+        described=Pipeline("profile", opaque=False),
+        traced=True,
         stages=(),
         groups={},
         elements=elements,

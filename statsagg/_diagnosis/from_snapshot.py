@@ -1,48 +1,69 @@
 """Models the pipelines that an aggregator has recorded."""
 
-from collections import defaultdict
 from dataclasses import replace
-from typing import Any
 
 from statsagg._core import tags
 from statsagg._core.histogram import Histogram, buckets
-from statsagg._core.progress import in_pipeline
-from statsagg._core.series import PipelineKey, Values
+from statsagg._core.progress import by_stretch
+from statsagg._core.series import Key, Series, Values, add_into
 from statsagg._core.snapshot import Timelines
 from statsagg._diagnosis.finding import needed_secs, paced_secs
 from statsagg._diagnosis.measurements import ALWAYS, STARTUP, Measurements
-from statsagg._diagnosis.model import CONSUMER, WORKERS, GroupModel, PipelineModel
+from statsagg._diagnosis.model import GroupModel, PipelineModel
 from statsagg._diagnosis.recorded_stages import model_stages
+from statsagg._schema.description import CONSUMER, Role
 
 FUNCTIONS = "functions"
 """Names the pipeline, or the group, of `stage` functions that ran outside any other stage."""
+_ALL_GIL = 0.7  # The probe's own work dilutes the share, so one above this stands for all.
+_ON_THE_LOOPS_THREAD = 0.6, 1.25  # Functions whose time is within these times the wait.
+_ABSORBED_ELEMENTS = 2  # A buffer makes up for a step that is about so many elements long.
 
 
-def models_from_values(values: Values, timelines: Timelines | None = None) -> list[PipelineModel]:
-    recorded: defaultdict[PipelineKey, Measurements] = defaultdict(Measurements)
-    for series, value in values.items():
-        if in_pipeline(series):
-            recorded[series.host, series.pipeline].add(series, value)
-    models = {
-        key: replace(_model(*key, recorded[key]), timeline=(timelines or {}).get(key, ()))
-        for key in sorted(recorded)
-    }
-    for host in [host for host, name in models if not name]:
-        iterables = [m for (h, name), m in models.items() if h == host and name and not m.stages]
-        if iterables:
-            fed = max(iterables, key=lambda model: model.ran_secs)
-            models[host, fed.name] = _with_functions(fed, recorded[host, ""])
-            del models[host, ""]
-    return list(models.values())
+def models_from_values(
+    values: Values, timelines: Timelines | None = None, focus: Key | None = None
+) -> list[PipelineModel]:
+    """Of each pipeline's latest stretch, or of the one in focus."""
+    stretches = by_stretch(values)
+    wanted = (k for k in stretches if not focus or k.pipeline != focus.pipeline or k[2] == focus[2])
+    latest = {key[:2]: key for key in sorted(wanted)}
+    return models_of({key: stretches[key] for key in latest.values()}, timelines)
 
 
-def _model(host: str, name: str, recorded: Measurements) -> PipelineModel:
+def models_of(
+    stretches: dict[Key, Values], timelines: Timelines | None = None
+) -> list[PipelineModel]:
+    recorded = {key: Measurements(values) for key, values in stretches.items()}
+    models = {key: _model(key, each) for key, each in recorded.items()}
+    for key in [key for key in models if not key.pipeline]:
+        # Functions that ran in no pipeline's call, as in processes that were there before it.
+        could = [
+            k for k, m in models.items() if k.host == key.host and k.pipeline and m.described.opaque
+        ]
+        could = [k for k in could if not models[k].stages] or could
+        if len(could) == 1 or not any(
+            models[k].described.began for k in could
+        ):  # Format 1 guessed.
+            for fed in sorted(could, key=lambda k: -models[k].ran_secs)[:1]:
+                both = dict(stretches[fed])
+                add_into(both, ((_moved(s, fed), v) for s, v in stretches[key].items()))
+                models[fed] = _model(fed, Measurements(both))
+                del models[key]
+    return [
+        replace(model, timeline=(timelines or {}).get(key, ())) for key, model in models.items()
+    ]
+
+
+def _moved(series: Series, key: Key) -> Series:
+    return series._replace(pipeline=key.pipeline, stretch=key.stretch)
+
+
+def _model(key: Key, recorded: Measurements) -> PipelineModel:
     def consumer(measure: str) -> float:
         return recorded.total(tags.CONSUMER, measure)
 
-    info = recorded.pipeline_info()
-    kind: Any = info.kind if info else "iterable"
-    settings = dict(info.settings) if info else {}
+    described = recorded.description.pipeline
+    workers = next((group for group in recorded.description.groups if group.processes), None)
     elements = recorded.histogram(tags.CONSUMER, tags.WAIT_TIME).count
     startups = recorded.histogram(tags.CONSUMER, tags.STARTUP_TIME, STARTUP)
     # The step after the last element may not have ended, so the others stand in for it.
@@ -54,13 +75,12 @@ def _model(host: str, name: str, recorded: Measurements) -> PipelineModel:
     sampled = consumer(tags.CONSUMED)
     # Where there may be workers, finding the end is mostly stopping them, which goes with starting.
     ending = consumer(tags.ENDING_SECS)
-    stopping = (
-        0.0 if elements and (kind == "dataset" or settings.get("num_workers") == 0) else ending
-    )
+    alone = not described.opaque and not (workers and workers.size)
+    stopping = 0.0 if elements and alone else ending
     model = PipelineModel(
-        name=name or FUNCTIONS,
-        host=host,
-        kind=kind,
+        name=key.pipeline or FUNCTIONS,
+        host=key.host,
+        described=described,
         stages=stages,
         groups=groups,
         elements=elements,
@@ -73,11 +93,13 @@ def _model(host: str, name: str, recorded: Measurements) -> PipelineModel:
         stalled_secs=recorded.total(tags.CONSUMER, tags.STALL, ALWAYS),
         process_cpu_secs=consumer(tags.CPU_SECS) / sampled if sampled else None,
         mean_bytes=mean_bytes,
-        cores=info.cores if info else None,
         gil_share=_gil_share(consumer(tags.GIL_HELD_SECS), consumer(tags.GIL_CPU_SECS)),
-        notes=tuple(settings.pop("notes", ())),
-        settings=settings,
+        watching_secs=consumer(tags.WATCHING_SECS),
+        worker_setting=workers.setting if workers else "",
+        notes=recorded.description.notes,
     )
+    if described.opaque and key.pipeline:
+        model = _with_guessed_threads(model, recorded)
     return _without_waits_for_workers(replace(model, pause_secs=_pause_secs(model, steps)))
 
 
@@ -90,7 +112,7 @@ def _pause_secs(model: PipelineModel, steps: Histogram) -> float:
         return 0.0
     scale = tags.scale_of(tags.STEP_TIME)
     paces = {group: needed_secs(model, group) for group in model.groups}
-    absorbed = 2 * max(steps.quantile(0.5) / scale, *paces.values())
+    absorbed = _ABSORBED_ELEMENTS * max(steps.quantile(0.5) / scale, *paces.values())
     limits, counts = buckets(steps)
     ordinary = float((limits / scale).clip(max=absorbed) @ counts) / steps.count
     ordinary = max(ordinary, 1e-9 * model.step_secs)  # Or rounding could leave no period at all.
@@ -104,12 +126,12 @@ def _without_waits_for_workers(model: PipelineModel) -> PipelineModel:
 
     While the workers are busy, that wait is theirs and not the hand-over's.
     """
-    if not (period := model.between_pauses().period_secs):
+    if model.workers is None or not (period := model.between_pauses().period_secs):
         return model
-    busy = min(1.0, paced_secs(model, WORKERS) / period)
+    busy = min(1.0, paced_secs(model, model.workers) / period)
     stages = (
         replace(stage, own_secs=stage.own_secs - busy * (stage.own_secs - (stage.cpu_secs or 0.0)))
-        if stage.role == "handover" and stage.group != WORKERS
+        if stage.role is Role.HANDOVER and stage.group != model.workers
         else stage
         for stage in model.stages
     )
@@ -117,23 +139,19 @@ def _without_waits_for_workers(model: PipelineModel) -> PipelineModel:
 
 
 def _gil_share(held_secs: float, cpu_secs: float) -> float | None:
-    """The probe's own work dilutes the share, so a high one stands for all."""
     if cpu_secs <= 0:
         return None
-    return 1.0 if held_secs > 0.7 * cpu_secs else held_secs / cpu_secs
+    return 1.0 if held_secs > _ALL_GIL * cpu_secs else held_secs / cpu_secs
 
 
-def _with_functions(model: PipelineModel, recorded: Measurements) -> PipelineModel:
-    """Nothing says which threads ran them, so that is judged from their time against the wait."""
+def _with_guessed_threads(model: PipelineModel, recorded: Measurements) -> PipelineModel:
+    """How many threads ran an iterable's functions is judged from their time against the wait."""
     received = model.elements + model.startup_elements
     stages, _ = model_stages(recorded, received, received, None, ALWAYS)
-    work = sum(stage.own_secs for stage in stages)
-    wait = model.period_secs - model.step_secs
-    if not model.elements or 0.6 * wait <= work <= 1.25 * wait:
-        return replace(model, stages=stages)
-    lanes = max(1, round(work / model.period_secs)) if model.period_secs else 1
-    return replace(
-        model,
-        stages=tuple(replace(stage, group=FUNCTIONS) for stage in stages),
-        groups={CONSUMER: model.groups[CONSUMER], FUNCTIONS: GroupModel(lanes)},
-    )
+    work, (least, most) = sum(stage.own_secs for stage in stages), _ON_THE_LOOPS_THREAD
+    groups, wait = {CONSUMER: model.groups[CONSUMER]}, model.wait_per_element
+    apart = bool(stages and model.elements) and not least * wait <= work <= most * wait
+    if apart:
+        groups[FUNCTIONS] = GroupModel(max(1, round(work / (model.period_secs or work))))
+    group = FUNCTIONS if apart else CONSUMER
+    return replace(model, stages=tuple(replace(s, group=group) for s in stages), groups=groups)

@@ -2,21 +2,22 @@
 
 from collections import defaultdict
 
-from statsagg._core import descriptions, tags
-from statsagg._core.descriptions import PipelineInfo, StageInfo
+from statsagg._core import tags
+from statsagg._core.descriptions import upgraded
 from statsagg._core.histogram import EMPTY, Histogram, combine
-from statsagg._core.series import Reading, Series, Value
+from statsagg._core.progress import description_in
+from statsagg._core.series import Reading, Series, Value, Values
 
 STEADY, STARTUP, ALWAYS = (False,), (True,), (False, True)
 Phases = tuple[bool, ...]
 
 
 class Measurements:
-    def __init__(self) -> None:
+    def __init__(self, values: Values) -> None:
+        self.description = description_in(upgraded(values))
         self._values: defaultdict[tuple[str, str], list[tuple[Series, Value]]] = defaultdict(list)
-
-    def add(self, series: Series, value: Value) -> None:
-        self._values[series.stage, series.measure].append((series, value))
+        for series, value in values.items():
+            self._values[series.stage, series.measure].append((series, value))
 
     def histogram(self, stage: str, measure: str, phases: Phases = STEADY) -> Histogram:
         total = EMPTY
@@ -37,21 +38,9 @@ class Measurements:
     def total(self, stage: str, measure: str, phases: Phases = STEADY) -> float:
         return sum(self.by_label(stage, measure, phases).values())
 
-    def latest(self, stage: str, measure: str) -> tuple[str, float] | None:
-        """The label and the value of the scalar that was set last."""
-        found = self._find(stage, measure, ALWAYS)
-        readings = [(value, s.label) for s, value in found if isinstance(value, Reading)]
-        return (max(readings)[1], max(readings)[0].value) if readings else None
-
-    def pipeline_info(self) -> PipelineInfo | None:
-        found = self.latest("", tags.DESCRIPTION)
-        return found and descriptions.decode(PipelineInfo, found[0])
-
-    def stage_infos(self) -> list[StageInfo]:
-        names = [stage for stage, measure in self._values if stage and measure == tags.DESCRIPTION]
-        found = filter(None, (self.latest(name, tags.DESCRIPTION) for name in names))
-        infos = (descriptions.decode(StageInfo, label) for label, _ in found)
-        return sorted(infos, key=lambda info: (info.order, info.name))
+    def latest(self, stage: str, measure: str) -> float | None:
+        readings = [v for _, v in self._find(stage, measure, ALWAYS) if isinstance(v, Reading)]
+        return max(readings).value if readings else None
 
     def _find(self, stage: str, measure: str, phases: Phases) -> list[tuple[Series, Value]]:
         return [p for p in self._values.get((stage, measure), ()) if p[0].startup in phases]

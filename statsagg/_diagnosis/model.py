@@ -7,17 +7,11 @@ Times are seconds of steady state for each element that the consumer received.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
 
-from statsagg._core import tags
 from statsagg._core.bottleneck_type import BottleneckType
 from statsagg._core.histogram import Histogram
 from statsagg._core.series import Progress
-
-CONSUMER = ""
-"""The name of the group that is the consumer's own thread."""
-WORKERS = tags.WORKERS
-"""The name of the group of a DataLoader's worker processes."""
+from statsagg._schema.description import CONSUMER, Pipeline, Role
 
 
 @dataclass(frozen=True)
@@ -25,9 +19,7 @@ class StageModel:
     """One stage on one host."""
 
     name: str
-    role: str
-    """What it does: source, map, filter, batch, unbatch, interleave, buffer, fetch, transform,
-    collate, handover, function or other."""
+    role: Role
     type: BottleneckType
     key: str
     """Unique in the pipeline, where `name` need not be."""
@@ -74,7 +66,7 @@ class PipelineModel:
 
     name: str
     host: str
-    kind: Literal["dataset", "dataloader", "iterable", "profile"]
+    described: Pipeline
     stages: tuple[StageModel, ...]
     """Each comes after its inputs."""
     groups: Mapping[str, GroupModel]
@@ -96,22 +88,47 @@ class PipelineModel:
     process_cpu_secs: float | None = None
     """For each element: the CPU time of all the threads in the consumer's process."""
     mean_bytes: float | None = None
-    cores: float | None = None
-    """This process's share of the host's cores."""
     gil_share: float | None = None
     """The part of the consumer process's CPU time that holds the GIL."""
-    settings: Mapping[str, object] = field(default_factory=dict)
+    watching_secs: float = 0.0
+    """What statsagg itself took on the consumer's thread, in total."""
+    worker_setting: str = ""
+    """The argument that sets how many worker processes there are, if it can have any."""
+    traced: bool = False
+    """Whether all its work was seen, so that no time is left to blame on what was not."""
     notes: tuple[str, ...] = ()
     timeline: tuple[Progress, ...] = ()
 
     @property
+    def cores(self) -> float | None:
+        """This process's share of the host's cores."""
+        return self.described.cores
+
+    @property
+    def settings(self) -> dict[str, object]:
+        return dict(self.described.settings)
+
+    @property
+    def workers(self) -> str | None:
+        """The name of the group that is worker processes."""
+        return next((name for name, group in self.groups.items() if group.processes), None)
+
+    @property
+    def steady_secs(self) -> float:
+        return self.wait_secs + self.consumer_secs + self.watching_secs
+
+    @property
     def ran_secs(self) -> float:
-        return self.wait_secs + self.consumer_secs + self.startup_secs + self.stalled_secs
+        return self.steady_secs + self.startup_secs + self.stalled_secs
+
+    @property
+    def wait_per_element(self) -> float:
+        return self.wait_secs / self.elements if self.elements else 0.0
 
     @property
     def period_secs(self) -> float:
         """From one element to the next."""
-        return (self.wait_secs + self.consumer_secs) / self.elements if self.elements else 0.0
+        return self.steady_secs / self.elements if self.elements else 0.0
 
     @property
     def step_secs(self) -> float:
@@ -120,15 +137,15 @@ class PipelineModel:
 
     @property
     def unit(self) -> str:
-        roles = [stage.role for stage in self.stages if stage.role in ("batch", "unbatch")]
-        return "batch" if self.kind == "dataloader" or roles[-1:] == ["batch"] else "element"
+        roles = [stage.role for stage in self.stages if stage.role in (Role.BATCH, Role.UNBATCH)]
+        return "batch" if self.described.batches or roles[-1:] == [Role.BATCH] else "element"
 
     def between_pauses(self) -> "PipelineModel":
         if not self.pause_secs:
             return self
         cpu = self.process_cpu_secs
         if cpu is not None:  # A pause is taken to compute as much as the rest of the step.
-            stages_cpu = sum(s.cpu_secs or 0.0 for s in self.stages if s.group != WORKERS)
+            stages_cpu = sum(s.cpu_secs or 0.0 for s in self.stages if s.group != self.workers)
             cpu -= max(0.0, cpu - stages_cpu) * self.pause_secs / self.step_secs
         consumer_secs = self.consumer_secs - self.pause_secs * self.elements
         return replace(self, consumer_secs=consumer_secs, process_cpu_secs=cpu, pause_secs=0.0)

@@ -1,12 +1,12 @@
 """Finds the stored records in event files, and follows the files as they grow."""
 
-from collections import defaultdict
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from statsagg._core.series import PipelineKey, Progress, Values
+from statsagg._core.series import Key, Progress, Values
 from statsagg._formats import record
 from statsagg._proto.record_pb2 import Record
 from statsagg_writers.records import FRAMING_BYTES, RecordError, read_records
@@ -37,17 +37,19 @@ class Place(NamedTuple):
 
 @dataclass
 class History:
-    """The records of one aggregator, from its start to its end or to now."""
+    """The records of one stretch of one pipeline, from its start to its end or to now."""
 
+    origin: str
+    """Which aggregator wrote them."""
+    key: Key
     start_time: float
     places: list[Place] = field(default_factory=list)
-    progress: defaultdict[PipelineKey, list[Progress]] = field(
-        default_factory=lambda: defaultdict(list)
-    )
+    progress: list[Progress] = field(default_factory=list)
+    changed_at: float = math.inf
 
     @property
     def end_time(self) -> float:
-        return self.places[-1].time
+        return min(self.changed_at, self.places[-1].time)
 
     @property
     def directory(self) -> Path:
@@ -91,17 +93,32 @@ class RecordIndex:
     def damage(self) -> list[Damage]:
         return [known.damage for known in self._files.values() if known.damage]
 
+    @property
+    def has_records(self) -> bool:
+        return any(known.records for known in self._files.values())
+
     def histories(self) -> list[History]:
         """In the order in which they began."""
-        by_origin: dict[str, History] = {}
-        found = (pair for known in self._files.values() for pair in known.records)
+        known: dict[tuple[str, Key], History] = {}
+        previous: dict[str, float] = {}
+        found = (pair for file in self._files.values() for pair in file.records)
         for place, stored in sorted(found, key=lambda pair: pair[0].time):
-            history = by_origin.setdefault(stored.origin, History(stored.start_time))
-            history.places.append(place)
+            before_this, previous[stored.origin] = (
+                previous.get(stored.origin, stored.start_time),
+                place.time,
+            )
             for each in stored.progress:
-                totals = each.elements, each.wait_secs, each.consumer_secs
-                history.progress[each.host, each.pipeline].append(Progress(place.time, *totals))
-        return sorted(by_origin.values(), key=lambda history: history.start_time)
+                key = Key(each.host, each.pipeline, each.stretch)
+                if (history := known.get((stored.origin, key))) is None:
+                    began = min(each.began or before_this, place.time)
+                    history = known[stored.origin, key] = History(stored.origin, key, began)
+                    if before := known.get((stored.origin, key._replace(stretch=key.stretch - 1))):
+                        before.changed_at = began
+                if not history.places or history.places[-1].time < history.changed_at:
+                    totals = each.elements, each.wait_secs, each.consumer_secs
+                    history.progress.append(Progress(min(place.time, history.changed_at), *totals))
+                    history.places.append(place)
+        return sorted(known.values(), key=lambda history: (history.start_time, history.key.stretch))
 
 
 def _read_on(path: Path, known: _File) -> Iterator[int]:

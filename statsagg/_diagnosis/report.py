@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -14,12 +13,14 @@ from statsagg._core.bottleneck_type import BottleneckType
 from statsagg._core.display import Displayable
 from statsagg._diagnosis import advice, finding, units, verdict
 from statsagg._diagnosis.finding import Cause, Finding
-from statsagg._diagnosis.model import CONSUMER, WORKERS, GroupModel, PipelineModel, StageModel
+from statsagg._diagnosis.model import GroupModel, PipelineModel, StageModel
 from statsagg._diagnosis.throughput import Change, Predictor
+from statsagg._schema.description import CONSUMER, Pipeline
+from statsagg._schema.places import naturally
 from statsagg_writers.arguments import as_float
 
 WAIT_THRESHOLD = 0.05
-_NOTHING = PipelineModel("", "", "iterable", (), {CONSUMER: GroupModel()}, 0, 0.0, 0.0, epochs=0)
+_NOTHING = PipelineModel("", "", Pipeline(), (), {CONSUMER: GroupModel()}, 0, 0.0, 0.0, epochs=0)
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Report(Displayable):
     def __init__(
         self, models: Sequence[PipelineModel], pipelines: list[str], threshold: float
     ) -> None:
-        in_order = sorted(models, key=lambda model: _naturally(model.host))
+        in_order = sorted(models, key=lambda model: naturally(model.host))
         self._findings = [finding.examine(model, threshold) for model in in_order]
         found = self._finding = finding.deciding(self._findings)
         model = found.model
@@ -92,14 +93,14 @@ class Report(Displayable):
             raise ValueError(f"there is nothing to predict from. {self.verdict}")
         if num_workers is not None:
             num_workers = arguments.integer(num_workers, "num_workers", least=0)
-            if model.kind != "dataloader":
+            if not model.worker_setting:
                 raise ValueError("num_workers is for a DataLoader; here, give parallelism=")
             if not model.stages:
                 raise ValueError("no stage of this loader was timed, so workers cannot be judged")
         for what, by_stage in (("parallelism", parallelism), ("speedup", speedup)):
             if not isinstance(by_stage, Mapping | None):
                 raise TypeError(f"{what} must be a dict from stage to number, got {by_stage!r}")
-        if parallelism and model.kind == "dataloader":
+        if parallelism and model.worker_setting:
             raise ValueError("a DataLoader's stages share its workers; give num_workers=")
         threads = {
             _find(model, name): arguments.integer(count, f"parallelism of {name!r}", least=1)
@@ -112,19 +113,20 @@ class Report(Displayable):
         """Everything, as plain values that `json.dumps` takes."""
         found, model, swept = self._finding, self._finding.model, self._sweep
         slow = finding.slow_worker(model)
-        workers = model.groups[WORKERS].lane_secs if WORKERS in model.groups else {}
+        workers = {} if model.workers is None else model.groups[model.workers].lane_secs
         return {
             "version": 1,
             "pipeline": self.pipeline,
             "pipelines": list(self.pipelines),
-            "kind": model.kind,
-            "settings": dict(model.settings),
+            "kind": model.described.library,
+            "settings": model.settings,
             "unit": model.unit,
             "verdict": self.verdict,
             "enough_data": found.cause is not Cause.TOO_LITTLE_DATA,
             "input_bound": self.input_bound,
             **_consumer(found),
             "headroom": None if self.input_bound else verdict.headroom(model),
+            "statsagg_secs": model.watching_secs / model.elements if model.elements else 0.0,
             "mean_bytes": model.mean_bytes,
             "cores": model.cores,
             "epochs": model.epochs,
@@ -155,7 +157,8 @@ class Report(Displayable):
         }
 
     def __str__(self) -> str:
-        return "\n".join([self.verdict, *(f"- {line}" for line in self.advice)])
+        lines = [*self.advice, *self._finding.model.notes]
+        return "\n".join([self.verdict, *(f"- {line}" for line in lines)])
 
     def __repr__(self) -> str:
         return f"<Report: {self.verdict}>"
@@ -163,7 +166,7 @@ class Report(Displayable):
     def _on_straggler(self) -> Iterator[str]:
         if self._straggles and self._finding.cause is not Cause.STALL:
             model = self._finding.model
-            wait = units.duration(finding.wait_per_element(model))
+            wait = units.duration(model.wait_per_element)
             yield (
                 f"The straggler is {self.host}: it waits {wait} for each {model.unit}, much longer "
                 "than the others, which wait for it inside their own steps. Check its shard, its "
@@ -171,16 +174,21 @@ class Report(Displayable):
             )
 
 
+def findings_of(report: Report) -> tuple[Finding, list[Finding]]:
+    """That of the deciding host, and those of all hosts."""
+    return report._finding, report._findings
+
+
 def reports_on(
     models: Sequence[PipelineModel],
     wanted: str | None = None,
     threshold: float = WAIT_THRESHOLD,
 ) -> Iterator[Report]:
-    """A report on each pipeline, longest-running first, or on the wanted one alone."""
+    """A report on each pipeline, the likeliest to be wanted first, or on the wanted one alone."""
     by_name: defaultdict[str, list[PipelineModel]] = defaultdict(list)
     for model in models:
         by_name[model.name].append(model)
-    names = sorted(by_name, key=lambda name: (-max(m.ran_secs for m in by_name[name]), name))
+    names = sorted(by_name, key=lambda name: (min(map(_precedence, by_name[name])), name))
     if wanted is not None and wanted not in names:
         known = ", ".join(map(repr, names)) or "none"
         raise ValueError(f"there is no pipeline {wanted!r}; there are: {known}")
@@ -190,9 +198,9 @@ def reports_on(
         yield Report(by_name[name], names, threshold)
 
 
-def _naturally(text: str) -> list[tuple[int, str]]:
-    """Sorts "rank 2" before "rank 10"."""
-    return [(len(part) * part.isdecimal(), part) for part in re.split(r"(\d+)", text)]
+def _precedence(model: PipelineModel) -> tuple[bool, float]:
+    """The longest-running, unless a later try has replaced it."""
+    return model.described.replaced or not (model.elements or model.stalled_secs), -model.ran_secs
 
 
 def _throughput(model: PipelineModel) -> float:
@@ -206,7 +214,7 @@ def _consumer(found: Finding) -> dict[str, Any]:
         "wait_fraction": found.wait_fraction,
         "throughput": _throughput(model),
         "elements": model.elements,
-        "wait_secs": finding.wait_per_element(model),
+        "wait_secs": model.wait_per_element,
         "consumer_secs": model.step_secs,
     }
 
@@ -224,7 +232,7 @@ def _stage_report(model: PipelineModel, stage: StageModel) -> StageReport:
         host=model.host,
         key=stage.key,
         inputs=list(stage.inputs),
-        role=stage.role,
+        role=stage.role.value,
         group=stage.group,
         parallelism=model.groups[stage.group].lanes,
         own_secs=stage.own_secs,

@@ -11,13 +11,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from statsagg._diagnosis.model import CONSUMER, WORKERS, PipelineModel, StageModel
+from statsagg._diagnosis.model import PipelineModel, StageModel
+from statsagg._schema.description import CONSUMER, Role
 
 CORES, GIL = "\0cores", "\0gil"
 """The bounds that are not groups. No stage's name is likely to start like these."""
 
 # For a loader without workers, whose hand-over cannot have been measured.
 _HANDOVER_SECS, _HANDOVER_BYTES_PER_SEC = 0.001, 2e9
+_GIL_BOUND, _SATURATED = 0.75, 0.85  # Shares of the period. Measuring misses some of the rest.
+_NO_QUEUEING = 1.05  # A quota throttles without any queueing for a core.
 
 
 @dataclass(frozen=True)
@@ -41,17 +44,18 @@ class Predictor:
     def __init__(self, model: PipelineModel) -> None:
         self._pause_secs = model.pause_secs
         self._model = model = model.between_pauses()
+        self._workers = model.workers or "\0workers"
         self._cores = model.cores or float("inf")
         self._gil_share = model.gil_share or 0.0
         period = model.period_secs
-        in_process = sum(s.cpu_secs or 0.0 for s in model.stages if s.group != WORKERS)
+        in_process = sum(s.cpu_secs or 0.0 for s in model.stages if s.group != self._workers)
         self._step_cpu_secs = max(0.0, (model.process_cpu_secs or 0.0) - in_process)
-        self._gil_bound = self._gil_share * (in_process + self._step_cpu_secs) > 0.75 * period
+        self._gil_bound = self._gil_share * (in_process + self._step_cpu_secs) > _GIL_BOUND * period
         cpu_by_group = defaultdict(float, {CONSUMER: self._step_cpu_secs})
         for stage in model.stages:
             cpu_by_group[stage.group] += stage.cpu_secs or 0.0
         total_cpu = sum(cpu_by_group.values())
-        self._saturated = total_cpu > 0.85 * self._cores * period
+        self._saturated = total_cpu > _SATURATED * self._cores * period
 
         # Queueing that our own demand does not explain is other programs', and will stay.
         runnable = sum(cpu * model.groups[group].stretch for group, cpu in cpu_by_group.items())
@@ -60,7 +64,7 @@ class Predictor:
 
         self._work = {stage.key: self._work_of(stage) for stage in model.stages}
         queued = min(model.step_secs, self._step_cpu_secs) * self._avoidable_queueing(CONSUMER)
-        self._step_secs = model.step_secs - queued
+        self._step_secs = period - model.wait_per_element - queued
         self._untimed: dict[str, float] = {}
         observed = self.bounds(Change())
         self.limit = max(observed, key=observed.__getitem__)
@@ -97,7 +101,7 @@ class Predictor:
         for group, cpu, idle in work.values():
             secs[group] += cpu * self._crowding + idle
             everywhere += cpu
-            in_process += cpu * (group != WORKERS)
+            in_process += cpu * (group != self._workers)
         secs[CORES] += everywhere * self._crowding / self._cores
         secs[GIL] += in_process * self._gil_share * self._crowding
         return {name: total / lanes.get(name, 1) for name, total in secs.items()}
@@ -109,7 +113,7 @@ class Predictor:
         group, cpu = self._model.groups[stage.group], stage.cpu_secs or 0.0
         idle = max(0.0, stage.own_secs - cpu * group.stretch)
         # Waiting for the GIL, or being throttled by a quota, looks like sleep.
-        throttled = self._saturated and group.stretch < 1.05 and group.lanes > self._cores
+        throttled = self._saturated and group.stretch < _NO_QUEUEING and group.lanes > self._cores
         if throttled or (self._gil_bound and not group.processes):
             idle = max(0.0, idle - cpu * (self._threads_beside(group.processes) - 1))
         return _Work(stage.group, cpu, idle)
@@ -120,17 +124,17 @@ class Predictor:
     def _set_workers(
         self, count: int, work: dict[str, _Work], lanes: dict[str, int], untimed: dict[str, float]
     ) -> None:
-        had_workers = WORKERS in lanes
-        lanes[WORKERS] = max(1, count)
+        had_workers = self._workers in lanes
+        lanes[self._workers] = max(1, count)
         if count and not had_workers:
-            _move(work, list(work), WORKERS)
-            untimed[WORKERS] = untimed.pop(CONSUMER, 0.0)
+            _move(work, list(work), self._workers)
+            untimed[self._workers] = untimed.pop(CONSUMER, 0.0)
             copying = (self._model.mean_bytes or 0.0) / _HANDOVER_BYTES_PER_SEC
-            work["\0send"] = _Work(WORKERS, _HANDOVER_SECS + copying, 0.0)
+            work["\0send"] = _Work(self._workers, _HANDOVER_SECS + copying, 0.0)
             work["\0receive"] = _Work(CONSUMER, _HANDOVER_SECS, 0.0)
         elif had_workers and not count:
             for stage in self._model.stages:
-                if stage.role == "handover" and stage.name == stage.key:
+                if stage.role is Role.HANDOVER and stage.name == stage.key:
                     del work[stage.key]
             _move(work, list(work), CONSUMER)
             untimed.clear()
@@ -144,7 +148,7 @@ class Predictor:
         group, pool, feeder = work[stage.key].group, f"\0{stage.key}", f"\0\0{stage.key}"
         upstream = [key for key in self._model.upstream_of(stage) if work[key].group == group]
         lanes[feeder], lanes[pool] = lanes.get(group, 1), lanes.get(group, 1) * threads
-        if stage.role == "interleave":  # Its threads run the inner datasets, not its function.
+        if stage.role is Role.INTERLEAVE:  # Its threads run the inner datasets, not its function.
             _move(work, upstream, pool)
         else:  # A parallel map takes its input on a thread of its own too.
             _move(work, upstream, feeder)

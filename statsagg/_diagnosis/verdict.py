@@ -3,6 +3,7 @@
 from statsagg._diagnosis import units
 from statsagg._diagnosis.finding import LEAST_ELEMENTS, Cause, Finding, paced_secs, slow_worker
 from statsagg._diagnosis.model import PipelineModel, StageModel
+from statsagg._schema.description import Role
 
 
 def verdict(finding: Finding, several_hosts: bool) -> str:
@@ -24,7 +25,7 @@ def verdict(finding: Finding, several_hosts: bool) -> str:
     if finding.cause is Cause.UNTIMED:
         return f"Input-bound: {waits}, on work that is not timed{_startup_clause(model)}."
     what = model.label(stage)
-    if stage.role == "handover" and model.kind == "dataloader":
+    if stage.role is Role.HANDOVER and model.workers is not None:
         what = f"the hand-over from the workers, {stage.name}"
     slow = slow_worker(model)
     where = f", in worker {slow[0]}" if slow else ""

@@ -6,30 +6,36 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event
 
-from statsagg._core.histogram import Histogram
-from statsagg._core.progress import for_diagnosis, steady_progress
+from statsagg._core.histogram import Histogram, counts_of
+from statsagg._core.progress import by_stretch, description_in, steady_progress
 from statsagg._core.series import Kind, Reading, Series, Value, Values
 from statsagg._formats.record_checks import check_header, check_series, malformed
+from statsagg._formats.record_descriptions import decode_description, encode_description
 from statsagg._proto.record_pb2 import Record
 
-VERSION = 1
+VERSION = 2
 PLUGIN = "statsagg"
 TAG = "statsagg/record"
 _MAX_UNPACKED_BYTES = 64 << 20
 
 
 def encode_record(values: Values, origin: str, start_time: float, time: float) -> bytes:
-    values = for_diagnosis(values)
     record = Record(version=VERSION, origin=origin, start_time=start_time, time=time)
-    for (host, pipeline), progress in steady_progress(values, time).items():
+    body = Record.SeriesList()
+    for key, its_values in sorted(by_stretch(values).items()):
+        description, [progress] = (
+            description_in(its_values),
+            steady_progress(its_values, time).values(),
+        )
         record.progress.add(
-            host=host,
-            pipeline=pipeline,
+            **key._asdict(),
+            began=description.pipeline.began,
             elements=progress.elements,
             wait_secs=progress.wait_secs,
             consumer_secs=progress.consumer_secs,
         )
-    body = Record.SeriesList(series=[_encode_series(*pair) for pair in values.items()])
+        body.pipelines.append(encode_description(key, description))
+        body.series.extend(_encode_series(s, v) for s, v in its_values.items() if s.part is None)
     record.series = zlib.compress(body.SerializeToString())
     return record.SerializeToString()
 
@@ -60,7 +66,8 @@ def values_of(record: Record) -> Values:
         body = Record.SeriesList.FromString(unpacked)
     except (zlib.error, DecodeError):
         raise malformed("its statistics do not parse") from None
-    return dict(map(_decode_series, body.series))
+    described = (pair for pipeline in body.pipelines for pair in decode_description(pipeline))
+    return dict([*map(_decode_series, body.series), *described])
 
 
 def _checked(record: Record) -> Record:
@@ -74,7 +81,7 @@ def _checked(record: Record) -> Record:
 
 
 def _encode_series(series: Series, value: Value) -> Record.Series:
-    kind, _, _, label, host, pipeline, stage, measure, startup = series
+    kind, _, _, label, host, pipeline, stage, measure, startup, stretch, _ = series
     entry = Record.Series(
         kind=kind,
         label=label,
@@ -83,12 +90,14 @@ def _encode_series(series: Series, value: Value) -> Record.Series:
         stage=stage,
         measure=measure,
         startup=startup,
+        stretch=stretch,
     )
     if isinstance(value, Histogram):
         stored = entry.histogram
         stored.sum, stored.sum_squares = value.sum, value.sum_squares
-        stored.min, stored.max, stored.first_bucket = value.min, value.max, value._first
-        stored.counts[:] = value._counts.astype(np.int64).tolist()
+        stored.min, stored.max = value.min, value.max
+        stored.first_bucket, counts = counts_of(value)
+        stored.counts[:] = counts.astype(np.int64).tolist()
     elif isinstance(value, Reading):
         entry.time, entry.value = value
     else:
@@ -100,7 +109,7 @@ def _decode_series(entry: Record.Series) -> tuple[Series, Value]:
     check_series(entry)
     kind = Kind(entry.kind)
     place = entry.label, entry.host, entry.pipeline, entry.stage, entry.measure, entry.startup
-    series = Series(kind, None, None, *place)
+    series = Series(kind, None, None, *place, entry.stretch)
     if kind is Kind.SCALAR:
         return series, Reading(entry.time, entry.value)
     if kind is not Kind.HISTOGRAM:

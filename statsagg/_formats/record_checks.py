@@ -26,8 +26,19 @@ def check_header(record: Record) -> None:
     if not all(0 <= time <= _LATEST_TIME for time in (record.start_time, record.time)):
         raise malformed("its time is out of range")
     for each in record.progress:
+        if not 0 <= each.began <= _LATEST_TIME:
+            raise malformed(f"the start of {each.pipeline!r} is out of range")
         if not (_is_amount(each.wait_secs) and _is_amount(each.consumer_secs)):
             raise malformed(f"a total of {each.pipeline!r} is out of range")
+
+
+def check_pipeline(pipeline: Record.Pipeline) -> None:
+    has_cores = not pipeline.HasField("cores") or (
+        pipeline.cores > 0 and _is_amount(pipeline.cores)
+    )
+    named = all(stage.name for stage in pipeline.stages)
+    if not (has_cores and named and 0 <= pipeline.began <= _LATEST_TIME):
+        raise malformed(f"the description of {pipeline.name!r} cannot be read")
 
 
 def check_series(entry: Record.Series) -> None:
@@ -82,11 +93,20 @@ def _are_pairs(value: Any) -> bool:
     return isinstance(value, list | tuple) and all(_are_texts(p) and len(p) == 2 for p in value)
 
 
+def _are_settings(value: Any) -> bool:
+    if not isinstance(value, dict) or not _are_texts(value.get("notes", [])):
+        return False
+    plain = (each for name, each in value.items() if name != "notes")
+    workers = value.get("num_workers", 0)
+    counted = isinstance(workers, int) and _is_amount(workers)
+    return counted and not any(isinstance(each, list | dict) for each in plain)
+
+
 _FIELDS: dict[str, Callable[[Any], bool]] = {
     **dict.fromkeys(["location", "feeds"], lambda value: value is None or _is_text(value)),
     **dict.fromkeys(["order", "lanes"], lambda value: isinstance(value, int) and _is_amount(value)),
     "drains": _are_pairs,
     "cores": lambda value: _is_amount(value) and value > 0,
-    "settings": lambda value: isinstance(value, dict) and _are_texts(value.get("notes", [])),
+    "settings": _are_settings,
 }
-"""The fields of a description that are not plain text."""
+"""The fields of format 1's descriptions that are not plain text."""

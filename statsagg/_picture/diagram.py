@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from statsagg._core import tags
 from statsagg._diagnosis import units
-from statsagg._diagnosis.model import CONSUMER
+from statsagg._diagnosis.model import PipelineModel
+from statsagg._schema.description import CONSUMER, Role
 
 
 class Card(NamedTuple):
@@ -53,14 +53,13 @@ def diagram_of(report: dict[str, Any], stalled: bool) -> Chain:
     return chain
 
 
-def threads_of(stages: list[dict[str, Any]]) -> dict[str, str]:
+def threads_of(model: PipelineModel) -> dict[str, str]:
     """What runs each group's stages. Lone threads are numbered, since one can run many branches."""
-    lanes = {stage["group"]: stage["parallelism"] for stage in stages}
-    known = {
-        CONSUMER: "Consumer's thread",
-        tags.PINNING: "Pin-memory thread",
-        tags.WORKERS: units.counted(lanes.get(tags.WORKERS, 0), "worker"),
-    }
+    lanes = {stage.group: model.groups[stage.group].lanes for stage in model.stages}
+    known = {CONSUMER: "Consumer's thread"}
+    if model.workers is not None:
+        known[model.workers] = units.counted(lanes[model.workers], "worker")
+        known["pinning"] = "Pin-memory thread"
     lone = [group for group, count in lanes.items() if count == 1 and group not in known]
     numbered = {
         group: f"Thread {number}" if len(lone) > 1 else "Background thread"
@@ -79,7 +78,7 @@ def _stage_card(stage: dict[str, Any], measured: bool, bottleneck: bool) -> Card
         return card._replace(share=stage["share"], secs=stage["own_secs"])
     if not measured or stage["buffer_fill"] is not None:
         return card
-    if stage["role"] == "buffer":
+    if stage["role"] == Role.BUFFER.value:
         return card._replace(remark="buffer")
     return card._replace(remark="no steady work" if stage["calls"] else "not timed")
 

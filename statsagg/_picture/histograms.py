@@ -7,7 +7,7 @@ import numpy as np
 
 from statsagg._core import tags
 from statsagg._core.histogram import Histogram, buckets
-from statsagg._core.snapshot import Snapshot
+from statsagg._core.snapshot import Snapshot, contents_of
 from statsagg._diagnosis import units
 
 _BARS = 32
@@ -29,7 +29,7 @@ class Row(NamedTuple):
 
 
 def histogram_rows(snapshot: Snapshot) -> Iterator[Row]:
-    measures = {series.tag: series.measure for series in snapshot._values}
+    measures = {series.tag: series.measure for series in contents_of(snapshot).values}
     for tag, histogram in snapshot.histograms.items():
         meaning = tags.MEANINGS.get(measures[tag], tags.GIVEN_BY_THE_USER)
         if not histogram.count:

@@ -3,7 +3,7 @@
 import itertools
 
 from statsagg._core.pull import PullAggregator
-from statsagg._core.snapshot import Snapshot
+from statsagg._core.snapshot import Snapshot, contents_of
 from statsagg._diagnosis.from_snapshot import models_from_values
 from statsagg._diagnosis.report import Report, reports_on
 from statsagg._picture.histograms import histogram_rows, readable
@@ -19,7 +19,7 @@ def draw(shown: object) -> str:
         return render("notebook_report.html", picture=picture_of(shown))
     snapshot = shown.snapshot() if isinstance(shown, PullAggregator) else shown
     assert isinstance(snapshot, Snapshot)
-    models = models_from_values(snapshot._values)
+    models = models_from_values(*contents_of(snapshot))
     reports = itertools.islice(reports_on(models), _MOST_VERDICTS if models else 0)
     counters = snapshot.counters.items()
     return render(

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from statsagg._core.series import Progress
 from statsagg._diagnosis.finding import Cause
 from statsagg._diagnosis.model import PipelineModel
-from statsagg._diagnosis.report import Report
+from statsagg._diagnosis.report import Report, findings_of
 from statsagg._picture import columns
 from statsagg._picture.columns import Column
 from statsagg._picture.diagram import Chain, diagram_of, threads_of
@@ -29,14 +29,14 @@ class Picture(NamedTuple):
 
 def picture_of(report: Report, stretch: Stretch | None = None) -> Picture:
     """`stretch` is the part of the timeline to mark as diagnosed."""
-    found, plain = report._finding, report.to_dict()
-    others = [other.model.timeline for other in report._findings if other is not found]
+    (found, of_hosts), plain = findings_of(report), report.to_dict()
+    others = [other.model.timeline for other in of_hosts if other is not found]
     return Picture(
         report=plain,
         tone=tone_of(report),
         stalled=found.cause is Cause.STALL,
         diagram=diagram_of(plain, stalled=found.cause is Cause.STALL),
-        threads=threads_of(plain["stages"]),
+        threads=threads_of(found.model),
         timeline=timeline_of(_with_stall(found.model), others, plain["unit"], stretch),
         what_if=columns.what_if(plain),
         hosts=columns.hosts(plain),
@@ -45,7 +45,7 @@ def picture_of(report: Report, stretch: Stretch | None = None) -> Picture:
 
 
 def tone_of(report: Report) -> str:
-    return _TONES.get(report._finding.cause, "bad")
+    return _TONES.get(findings_of(report)[0].cause, "bad")
 
 
 def _with_stall(model: PipelineModel) -> tuple[Progress, ...]:

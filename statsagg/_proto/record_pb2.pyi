@@ -1,4 +1,5 @@
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
@@ -22,21 +23,117 @@ class Record(_message.Message):
         sum: float
         sum_squares: float
         def __init__(self, sum: _Optional[float] = ..., min: _Optional[float] = ..., max: _Optional[float] = ..., sum_squares: _Optional[float] = ..., first_bucket: _Optional[int] = ..., counts: _Optional[_Iterable[int]] = ...) -> None: ...
+    class Pipeline(_message.Message):
+        __slots__ = ["batches", "began", "cores", "groups", "host", "library", "machine", "name", "notes", "opaque", "replaced", "settings", "stages", "stretch"]
+        class Group(_message.Message):
+            __slots__ = ["drained_by", "name", "processes", "setting", "size"]
+            DRAINED_BY_FIELD_NUMBER: _ClassVar[int]
+            NAME_FIELD_NUMBER: _ClassVar[int]
+            PROCESSES_FIELD_NUMBER: _ClassVar[int]
+            SETTING_FIELD_NUMBER: _ClassVar[int]
+            SIZE_FIELD_NUMBER: _ClassVar[int]
+            drained_by: str
+            name: str
+            processes: bool
+            setting: str
+            size: int
+            def __init__(self, name: _Optional[str] = ..., size: _Optional[int] = ..., processes: bool = ..., setting: _Optional[str] = ..., drained_by: _Optional[str] = ...) -> None: ...
+        class Setting(_message.Message):
+            __slots__ = ["flag", "name", "number", "text"]
+            FLAG_FIELD_NUMBER: _ClassVar[int]
+            NAME_FIELD_NUMBER: _ClassVar[int]
+            NUMBER_FIELD_NUMBER: _ClassVar[int]
+            TEXT_FIELD_NUMBER: _ClassVar[int]
+            flag: bool
+            name: str
+            number: int
+            text: str
+            def __init__(self, name: _Optional[str] = ..., flag: bool = ..., number: _Optional[int] = ..., text: _Optional[str] = ...) -> None: ...
+        class Stage(_message.Message):
+            __slots__ = ["feeds", "fills_shared_memory", "group", "location", "name", "order", "parent", "pool", "role"]
+            class Role(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+                __slots__ = []
+            BATCH: Record.Pipeline.Stage.Role
+            BUFFER: Record.Pipeline.Stage.Role
+            COLLATE: Record.Pipeline.Stage.Role
+            FEEDS_FIELD_NUMBER: _ClassVar[int]
+            FETCH: Record.Pipeline.Stage.Role
+            FILLS_SHARED_MEMORY_FIELD_NUMBER: _ClassVar[int]
+            FILTER: Record.Pipeline.Stage.Role
+            FUNCTION: Record.Pipeline.Stage.Role
+            GROUP_FIELD_NUMBER: _ClassVar[int]
+            HANDOVER: Record.Pipeline.Stage.Role
+            INTERLEAVE: Record.Pipeline.Stage.Role
+            LOCATION_FIELD_NUMBER: _ClassVar[int]
+            MAP: Record.Pipeline.Stage.Role
+            NAME_FIELD_NUMBER: _ClassVar[int]
+            ORDER_FIELD_NUMBER: _ClassVar[int]
+            OTHER: Record.Pipeline.Stage.Role
+            PARENT_FIELD_NUMBER: _ClassVar[int]
+            POOL_FIELD_NUMBER: _ClassVar[int]
+            ROLE_FIELD_NUMBER: _ClassVar[int]
+            SOURCE: Record.Pipeline.Stage.Role
+            STATS: Record.Pipeline.Stage.Role
+            TRANSFORM: Record.Pipeline.Stage.Role
+            UNBATCH: Record.Pipeline.Stage.Role
+            feeds: str
+            fills_shared_memory: bool
+            group: str
+            location: str
+            name: str
+            order: int
+            parent: str
+            pool: str
+            role: Record.Pipeline.Stage.Role
+            def __init__(self, name: _Optional[str] = ..., role: _Optional[_Union[Record.Pipeline.Stage.Role, str]] = ..., location: _Optional[str] = ..., order: _Optional[int] = ..., group: _Optional[str] = ..., parent: _Optional[str] = ..., feeds: _Optional[str] = ..., pool: _Optional[str] = ..., fills_shared_memory: bool = ...) -> None: ...
+        BATCHES_FIELD_NUMBER: _ClassVar[int]
+        BEGAN_FIELD_NUMBER: _ClassVar[int]
+        CORES_FIELD_NUMBER: _ClassVar[int]
+        GROUPS_FIELD_NUMBER: _ClassVar[int]
+        HOST_FIELD_NUMBER: _ClassVar[int]
+        LIBRARY_FIELD_NUMBER: _ClassVar[int]
+        MACHINE_FIELD_NUMBER: _ClassVar[int]
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        NOTES_FIELD_NUMBER: _ClassVar[int]
+        OPAQUE_FIELD_NUMBER: _ClassVar[int]
+        REPLACED_FIELD_NUMBER: _ClassVar[int]
+        SETTINGS_FIELD_NUMBER: _ClassVar[int]
+        STAGES_FIELD_NUMBER: _ClassVar[int]
+        STRETCH_FIELD_NUMBER: _ClassVar[int]
+        batches: bool
+        began: float
+        cores: float
+        groups: _containers.RepeatedCompositeFieldContainer[Record.Pipeline.Group]
+        host: str
+        library: str
+        machine: str
+        name: str
+        notes: _containers.RepeatedScalarFieldContainer[str]
+        opaque: bool
+        replaced: bool
+        settings: _containers.RepeatedCompositeFieldContainer[Record.Pipeline.Setting]
+        stages: _containers.RepeatedCompositeFieldContainer[Record.Pipeline.Stage]
+        stretch: int
+        def __init__(self, host: _Optional[str] = ..., name: _Optional[str] = ..., stretch: _Optional[int] = ..., library: _Optional[str] = ..., opaque: bool = ..., batches: bool = ..., settings: _Optional[_Iterable[_Union[Record.Pipeline.Setting, _Mapping]]] = ..., cores: _Optional[float] = ..., machine: _Optional[str] = ..., began: _Optional[float] = ..., replaced: bool = ..., stages: _Optional[_Iterable[_Union[Record.Pipeline.Stage, _Mapping]]] = ..., groups: _Optional[_Iterable[_Union[Record.Pipeline.Group, _Mapping]]] = ..., notes: _Optional[_Iterable[str]] = ...) -> None: ...
     class Progress(_message.Message):
-        __slots__ = ["consumer_secs", "elements", "host", "pipeline", "wait_secs"]
+        __slots__ = ["began", "consumer_secs", "elements", "host", "pipeline", "stretch", "wait_secs"]
+        BEGAN_FIELD_NUMBER: _ClassVar[int]
         CONSUMER_SECS_FIELD_NUMBER: _ClassVar[int]
         ELEMENTS_FIELD_NUMBER: _ClassVar[int]
         HOST_FIELD_NUMBER: _ClassVar[int]
         PIPELINE_FIELD_NUMBER: _ClassVar[int]
+        STRETCH_FIELD_NUMBER: _ClassVar[int]
         WAIT_SECS_FIELD_NUMBER: _ClassVar[int]
+        began: float
         consumer_secs: float
         elements: int
         host: str
         pipeline: str
+        stretch: int
         wait_secs: float
-        def __init__(self, host: _Optional[str] = ..., pipeline: _Optional[str] = ..., elements: _Optional[int] = ..., wait_secs: _Optional[float] = ..., consumer_secs: _Optional[float] = ...) -> None: ...
+        def __init__(self, host: _Optional[str] = ..., pipeline: _Optional[str] = ..., elements: _Optional[int] = ..., wait_secs: _Optional[float] = ..., consumer_secs: _Optional[float] = ..., stretch: _Optional[int] = ..., began: _Optional[float] = ...) -> None: ...
     class Series(_message.Message):
-        __slots__ = ["histogram", "host", "kind", "label", "measure", "pipeline", "stage", "startup", "time", "value"]
+        __slots__ = ["histogram", "host", "kind", "label", "measure", "pipeline", "stage", "startup", "stretch", "time", "value"]
         HISTOGRAM_FIELD_NUMBER: _ClassVar[int]
         HOST_FIELD_NUMBER: _ClassVar[int]
         KIND_FIELD_NUMBER: _ClassVar[int]
@@ -45,6 +142,7 @@ class Record(_message.Message):
         PIPELINE_FIELD_NUMBER: _ClassVar[int]
         STAGE_FIELD_NUMBER: _ClassVar[int]
         STARTUP_FIELD_NUMBER: _ClassVar[int]
+        STRETCH_FIELD_NUMBER: _ClassVar[int]
         TIME_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
         histogram: Record.Histogram
@@ -55,14 +153,17 @@ class Record(_message.Message):
         pipeline: str
         stage: str
         startup: bool
+        stretch: int
         time: float
         value: float
-        def __init__(self, kind: _Optional[int] = ..., label: _Optional[str] = ..., host: _Optional[str] = ..., pipeline: _Optional[str] = ..., stage: _Optional[str] = ..., measure: _Optional[str] = ..., startup: bool = ..., histogram: _Optional[_Union[Record.Histogram, _Mapping]] = ..., value: _Optional[float] = ..., time: _Optional[float] = ...) -> None: ...
+        def __init__(self, kind: _Optional[int] = ..., label: _Optional[str] = ..., host: _Optional[str] = ..., pipeline: _Optional[str] = ..., stage: _Optional[str] = ..., measure: _Optional[str] = ..., startup: bool = ..., histogram: _Optional[_Union[Record.Histogram, _Mapping]] = ..., value: _Optional[float] = ..., time: _Optional[float] = ..., stretch: _Optional[int] = ...) -> None: ...
     class SeriesList(_message.Message):
-        __slots__ = ["series"]
+        __slots__ = ["pipelines", "series"]
+        PIPELINES_FIELD_NUMBER: _ClassVar[int]
         SERIES_FIELD_NUMBER: _ClassVar[int]
+        pipelines: _containers.RepeatedCompositeFieldContainer[Record.Pipeline]
         series: _containers.RepeatedCompositeFieldContainer[Record.Series]
-        def __init__(self, series: _Optional[_Iterable[_Union[Record.Series, _Mapping]]] = ...) -> None: ...
+        def __init__(self, series: _Optional[_Iterable[_Union[Record.Series, _Mapping]]] = ..., pipelines: _Optional[_Iterable[_Union[Record.Pipeline, _Mapping]]] = ...) -> None: ...
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     SERIES_FIELD_NUMBER: _ClassVar[int]

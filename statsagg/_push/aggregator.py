@@ -6,13 +6,14 @@ import math
 import os
 import weakref
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 from statsagg._core import arguments
 from statsagg._core.progress import in_pipeline
-from statsagg._core.pull import PullAggregator, _ThreadRecorders
+from statsagg._core.pull import PullAggregator, ThreadRecorders, snapshot_of
 from statsagg._core.recorders import DISCARD, Recorder
-from statsagg._core.series import Kind, Series
+from statsagg._core.series import Key, Kind, Series
+from statsagg._core.snapshot import Snapshot
 from statsagg._push.pusher import Pusher
 from statsagg._push.sinks import DirectorySink, Sink, sink_for
 from statsagg._push.steps import SET_STEP
@@ -72,7 +73,7 @@ class PushAggregator(PullAggregator):
             pusher.flush()
 
     def close(self) -> None:
-        """Write a last time and end the thread. A writer that was passed in stays open.
+        """Write a last time and stop. A writer that was passed in stays open.
 
         Later direct calls raise ValueError, while pipelines go on. Closing again is harmless.
         """
@@ -81,7 +82,7 @@ class PushAggregator(PullAggregator):
         if (pusher := self._own_pusher()) is not None:
             pusher.close()
         self._store.close()
-        self._mine = _ThreadRecorders()  # So that each direct call takes the path that checks.
+        self._mine = ThreadRecorders()  # So that each direct call takes the path that checks.
 
     def __enter__(self) -> PushAggregator:
         return self
@@ -100,7 +101,7 @@ class PushAggregator(PullAggregator):
 
     def _start_pushing(self, sink: Sink) -> None:
         self._pusher = Pusher(self._store, sink, self._period_secs)
-        weakref.finalize(self, self._pusher.stop).atexit = False
+        weakref.finalize(self._store.owner(), self._pusher.stop).atexit = False
 
     def _own_pusher(self) -> Pusher | None:
         """A fork inherits the object, but not its thread."""
@@ -122,7 +123,7 @@ class PushAggregator(PullAggregator):
         set_directly = series.kind is Kind.SCALAR and not in_pipeline(series)
         if not (shown and (self._period_secs == 0 or set_directly)) or recorder is DISCARD:
             return recorder
-        owner = weakref.ref(self)  # The aggregator holds its recorders.
+        owner = self._store.owner  # A weak reference, as the aggregator holds its recorders.
         return Announcer(recorder, series, lambda update: _announce(owner(), update))
 
     def _portable_state(self) -> dict[str, Any]:
@@ -137,7 +138,44 @@ class PushAggregator(PullAggregator):
             self._start_pushing(DirectorySink(sub_run))
 
 
-def _announce(aggregator: PushAggregator | None, update: Update) -> None:
-    if aggregator is not None and (pusher := aggregator._own_pusher()) is not None:
+class _View(PushAggregator):
+    """Another's very state, with one watched object as what it diagnoses by default."""
+
+    __slots__ = ("_focus", "_shared")
+    _focus: Key | None
+    _shared: PushAggregator
+
+    def snapshot(self) -> Snapshot:
+        return snapshot_of(self._store, self._focus)
+
+    def _on_epoch(self, key: Key) -> None:
+        self._focus = key
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, PushAggregator) and other._store is self._store
+
+    def __hash__(self) -> int:
+        return hash(self._shared)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._shared.__reduce__()
+
+
+_View.__name__ = _View.__qualname__ = PushAggregator.__name__
+
+
+def view_of(shared: PushAggregator) -> PushAggregator:
+    view = object.__new__(_View)
+    view.__dict__, view._focus = vars(shared), None
+    view._shared = shared._shared if isinstance(shared, _View) else shared
+    return view
+
+
+def is_view(aggregator: object) -> TypeGuard[PushAggregator]:
+    return isinstance(aggregator, _View)
+
+
+def _announce(aggregator: object, update: Update) -> None:
+    if isinstance(aggregator, PushAggregator) and (pusher := aggregator._own_pusher()) is not None:
         step = aggregator._set_step
         pusher.announce(update if step is None else update._replace(step=step))

@@ -1,4 +1,4 @@
-"""The thread that decides when to write, and the only one that waits for the disk."""
+"""Decides when one aggregator writes. The writing is done on threads that `turns` starts."""
 
 from __future__ import annotations
 
@@ -7,16 +7,14 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
 from multiprocessing.util import Finalize, register_after_fork
-from queue import Empty, SimpleQueue
 from time import monotonic, thread_time
 
 from statsagg._core.series import Series
 from statsagg._core.store import Store
+from statsagg._push import turns
 from statsagg._push.publisher import Publisher
-from statsagg._push.sinks import Sink
+from statsagg._push.sinks import DirectorySink, Sink
 from statsagg._push.updates import Update, pair_with_steps
 
 PATIENCE_SECS = 30.0
@@ -35,18 +33,21 @@ class Pusher:
         self.pid = os.getpid()
         self._store, self._period_secs = store, period_secs
         self._publisher = Publisher(sink)
-        # A SimpleQueue is safe to use from garbage collection and from signal handlers.
-        self._requests: SimpleQueue[Sink | threading.Event | None] = SimpleQueue()
+        self._requests: deque[Callable[[], None]] = deque()
+        if not isinstance(sink, DirectorySink):
+            self._requests.append(self._publisher.begin)
+        self._began = self._updates_due = monotonic()
+        self._period_due = self._began + (period_secs or _SHORTEST_SECS)
+        self._stopping = self.finished = False
         self._updates: deque[Update] = deque()
         self._latest: dict[Series, Update] = {}
         self._error: Exception | None = None
         self._busy_since: float | None = None
-        self._thread = threading.Thread(target=self._run, name="statsagg-push", daemon=True)
         self._run_at_exit()
         self._run_at_worker_exit()
         # multiprocessing forgets finalizers that were set while it imported a worker's script.
         register_after_fork(self, Pusher._run_at_worker_exit)
-        self._thread.start()
+        turns.join(self)
 
     def announce(self, update: Update) -> None:
         """An update that finds no room shows in the next period's totals instead."""
@@ -56,7 +57,7 @@ class Pusher:
             self._updates.append(update)
 
     def switch_to(self, sink: Sink) -> None:
-        self._requests.put(sink)
+        self._request(lambda: self._publisher.switch_to(sink))
         self._run_at_exit()
 
     def flush(self) -> None:
@@ -67,13 +68,16 @@ class Pusher:
             raise error
 
     def stop(self) -> None:
-        """Have the thread write a last time and end."""
-        self._requests.put(None)
+        """Write a last time, without waiting for that."""
+        self._stopping = True
+        turns.wake()
 
     def close(self) -> None:
         self.stop()
         if not self._wait(threading.Event()):
-            self._warn("blocked", "the writer is blocked, so the last statistics are not written")
+            self._store.notices.warn_once(
+                "blocked", "the writer is blocked, so the last statistics are not written"
+            )
 
     def _run_at_exit(self) -> None:
         """Handlers run newest first, so this comes before one that closes the writer."""
@@ -85,59 +89,61 @@ class Pusher:
 
     def write_now(self) -> bool:
         """False if the writer is blocked."""
-        if os.getpid() != self.pid or not self._thread.is_alive():
+        if os.getpid() != self.pid or self.finished:
             return True
         done = threading.Event()
-        self._requests.put(done)
+        self._request(self._write_period, done.set)
         return self._wait(done)
 
+    def _request(self, *actions: Callable[[], None]) -> None:
+        """Safe from garbage collection and from signal handlers."""
+        self._requests.extend(actions)
+        turns.wake()
+
     def _wait(self, done: threading.Event) -> bool:
-        """Until it is set or the thread ends. False if the writer is blocked."""
-        if self._thread is threading.current_thread():
+        """Until it is set or the last write is done. False if the writer is blocked."""
+        if turns.is_writing_thread():
             return True
-        while self._thread.is_alive() and not done.wait(0.005):
+        while not self.finished and not done.wait(0.005):
             if (since := self._busy_since) is not None and monotonic() > since + PATIENCE_SECS:
                 return False
         return True
 
-    def _run(self) -> None:
-        began = monotonic()
-        self._attempt(self._publisher.begin)
-        due = began + (self._period_secs or _SHORTEST_SECS)
-        while (request := self._next_request(due)) is not None:
-            if isinstance(request, Sink):
-                self._attempt(partial(self._publisher.switch_to, request))
-                continue
-            start, start_cpu = monotonic(), thread_time()
-            self._attempt(self._write_period)
-            request.set()
-            period = self._period(start - began, thread_time() - start_cpu)
-            due = max(start + period, monotonic() + period / 2)
-        self._attempt(self._write_period)
-        self._attempt(self._publisher.close)
-        atexit.unregister(self.write_now)
-        self._finalizer.cancel()
+    def due(self) -> float:
+        if self._requests or self._stopping:
+            return 0.0
+        if self._updates:
+            return self._updates_due
+        poll = monotonic() + _UPDATE_DELAY_SECS if self._period_secs == 0 else self._period_due
+        return min(self._period_due, poll)
 
-    def _next_request(self, due: float) -> Sink | threading.Event | None:
-        """The end of a period reads as a request to flush."""
-        longest_nap = _UPDATE_DELAY_SECS if self._period_secs == 0 else _LONGEST_SECS
-        while (left := due - monotonic()) > 0:
-            with suppress(Empty):
-                return self._requests.get(timeout=min(left, longest_nap))
-            self._attempt(self._write_updates)
-        with suppress(Empty):
-            return self._requests.get_nowait()
-        return threading.Event()
+    def take_turn(self) -> None:
+        stopping = self._stopping
+        for _ in range(len(self._requests)):
+            self._attempt(self._requests.popleft())
+        due = stopping or monotonic() >= self._period_due
+        self._attempt(self._write_period if due else self._write_updates)
+        self._updates_due = monotonic() + _UPDATE_DELAY_SECS
+        if stopping:
+            self._attempt(self._publisher.close)
+            atexit.unregister(self.write_now)
+            self._finalizer.cancel()
+            self.finished = True
 
     def _period(self, age_secs: float, cpu_secs: float) -> float:
         wanted = max(_SHORTEST_SECS, age_secs / 10, cpu_secs / _MOST_CPU_SHARE)
         return self._period_secs or min(wanted, _LONGEST_SECS)
 
     def _write_period(self) -> None:
-        values = self._store.collect()
-        pair_with_steps(values, list(self._latest.values()))
-        self._write_updates()
-        self._error = self._publisher.write_period(values) or self._error
+        start, start_cpu = monotonic(), thread_time()
+        try:
+            values = self._store.collect()
+            pair_with_steps(values, list(self._latest.values()))
+            self._write_updates()
+            self._error = self._publisher.write_period(values) or self._error
+        finally:
+            period = self._period(start - self._began, thread_time() - start_cpu)
+            self._period_due = max(start + period, monotonic() + period / 2)
 
     def _write_updates(self) -> None:
         waiting = len(self._updates)
@@ -154,10 +160,8 @@ class Pusher:
         except Exception as error:  # Totals are cumulative, so the next period makes up for it.
             self._error = error
             self._publisher.assume_lost()
-            self._warn("write", f"statistics are not written until writing works again: {error!r}")
+            self._store.notices.warn_once(
+                "write", f"statistics are not written until writing works again: {error!r}"
+            )
         finally:
             self._busy_since = None
-
-    def _warn(self, topic: str, message: str) -> None:
-        with suppress(RuntimeWarning):  # Where warnings are errors, this thread must live on.
-            self._store.notices.warn_once(topic, message)

@@ -7,9 +7,11 @@ from typing import Any
 
 from tensorboard.compat.proto.summary_pb2 import Summary
 
-from statsagg._measure import machine
+from statsagg._probes import machine
+from statsagg._schema import places
 from statsagg_writers import SummaryWriter, last_step
 from statsagg_writers.arguments import as_directory
+from statsagg_writers.writer import release_descriptor, state_of
 
 
 class Sink:
@@ -29,16 +31,18 @@ class Sink:
     def write(self, summary: Summary, step: int) -> None:
         writer = self._writer()
         # Our writer keeps a disk error for `flush`, which would take it from a user who shares it.
-        before = getattr(writer, "_error", None)
+        before = _error_of(writer)
         writer.add_summary(summary, step)
-        if isinstance(writer, SummaryWriter) and writer._error is not before:
-            self._failure = writer._error
+        if (error := _error_of(writer)) is not before:
+            self._failure = error
 
     def commit(self) -> OSError | None:
         """Get what was written to the disk. Returns a failure that has been warned of."""
         writer = self._writer()
         if not isinstance(writer, SummaryWriter):
             writer.flush()
+        elif writer is self._own:  # A job may have hundreds of logdirs, most of them idle.
+            release_descriptor(writer)
         failure, self._failure = self._failure, None
         return failure
 
@@ -49,7 +53,7 @@ class Sink:
     def file(self) -> object:
         """Changes when writing moves to another file."""
         writer = self._writer()
-        return writer._path if isinstance(writer, SummaryWriter) else writer
+        return state_of(writer).path if isinstance(writer, SummaryWriter) else writer
 
     def close(self) -> None:
         if self._own is not None:
@@ -61,9 +65,8 @@ class Sink:
         return self.directory
 
     def _open_given(self) -> Any:
-        return (
-            None if isinstance(self._given, SummaryWriter) and self._given._closed else self._given
-        )
+        closed = isinstance(self._given, SummaryWriter) and state_of(self._given).closed
+        return None if closed else self._given
 
     def _writer(self) -> Any:
         if (given := self._open_given()) is not None:
@@ -78,7 +81,7 @@ class DirectorySink(Sink):
 
     def _run_directory(self) -> Path:
         directory, rank = super()._run_directory(), machine.rank()
-        return directory if rank is None else directory / f"rank-{rank}"
+        return directory if rank is None else directory / places.rank_folder(rank)
 
 
 class _FileWriterSink(Sink):
@@ -97,6 +100,10 @@ class _FileWriterSink(Sink):
 
     def _open_given(self) -> Any:
         return self._given and self._given.file_writer
+
+
+def _error_of(writer: object) -> OSError | None:
+    return state_of(writer).error if isinstance(writer, SummaryWriter) else None
 
 
 def sink_for(writer: Any) -> Sink:

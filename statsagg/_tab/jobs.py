@@ -1,7 +1,6 @@
 """Groups TensorBoard's runs into jobs, and follows the records of one."""
 
 import os
-import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,10 +8,8 @@ from tensorboard import plugin_util
 
 from statsagg._diagnosis.record_index import History, RecordIndex
 from statsagg._formats import record
-from statsagg._watch.pipeline import RUN
+from statsagg._schema.places import job_of_run
 from statsagg_writers.reader import own_event_files
-
-_SUB_RUNS = re.compile(rf"(/{RUN})?(/rank-\d+|/process-\d+-[0-9a-f]+)*$")
 
 
 class Job(NamedTuple):
@@ -31,11 +28,11 @@ def find_jobs(context: Any, environ: dict[str, Any]) -> dict[str, Job]:
     paths = context.multiplexer.RunPaths() if context.multiplexer else {}
     jobs: dict[str, Job] = {}
     for run, markers in sorted(marked.items()):
-        name = _SUB_RUNS.sub("", "/" + run.replace(os.sep, "/"), count=1)[1:].removesuffix("/.")
+        name = job_of_run(run.replace(os.sep, "/"))
         directory = paths.get(run) or os.path.join(os.path.expanduser(context.logdir), run)
         began = max(marker.max_wall_time or 0.0 for marker in markers.values())
-        known = jobs.get(name or ".", Job([], began))
-        jobs[name or "."] = Job([*known.directories, directory], max(began, known.began))
+        known = jobs.get(name, Job([], began))
+        jobs[name] = Job([*known.directories, directory], max(began, known.began))
     return jobs
 
 

@@ -1,58 +1,45 @@
-"""One pass over a watched iterable, as its consumer sees it."""
+"""One pass over a watched object, as its consumer sees it."""
 
 from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import Any
 
-from statsagg._measure.meter import Meter
+from statsagg._probes.meter import Meter
+from statsagg._probes.presence import Presence
 from statsagg._watch.proxy import Proxy, fitted
 
 
 class Epoch:
-    """Meters each call, inside `context`. `on_first` is called once there is a first element."""
+    """Meters each call, and runs it as the pipeline's work."""
 
-    def __init__(
-        self,
-        meter: Meter,
-        context: AbstractContextManager[Any],
-        on_first: Callable[[], None] | None = None,
-    ) -> None:
-        self._meter: Meter | None = meter
-        self._finish = weakref.finalize(self, meter.finish)
-        self._context, self._on_first = context, on_first
+    def __init__(self, meter: Meter, presence: Presence) -> None:
+        self._meter, self._presence = meter, presence
+        self._finish = weakref.finalize(self, meter.fuse.run, meter.finish)
 
     def start(self, make_iterator: Callable[[], Any]) -> Any:
         """The time that this takes, such as for starting workers, counts as start-up."""
-        assert self._meter is not None
-        self._meter.arrive()
+        meter = self._meter
+        meter.fuse.run(meter.arrive)
         try:
-            with self._context:
-                iterator = make_iterator()
+            iterator = self._presence.run(make_iterator)
         finally:
-            self._meter.pause()
+            meter.fuse.run(meter.pause)
         return fitted(_MeteredIterator, iterator)(iterator, self)
 
-    def advance(self, step: Callable[..., Any], *args: Any) -> Any:
+    def advance(self, iterator: Any) -> Any:
         meter = self._meter
-        if meter is None:
-            return step(*args)
-        meter.arrive()
+        meter.fuse.run(meter.arrive)
         try:
-            with self._context:
-                element = step(*args)
+            element = self._presence.run(next, iterator)
         except BaseException as error:
-            meter.pause()
+            meter.fuse.run(meter.pause)
             if isinstance(error, StopIteration):
-                self._meter = None
                 self._finish()
+                self._presence.close()
             raise
-        if self._on_first is not None:
-            on_first, self._on_first = self._on_first, None
-            on_first()
-        meter.deliver(element)
+        meter.fuse.run(meter.deliver, element)
         return element
 
 
@@ -61,13 +48,19 @@ class _MeteredIterator(Proxy):
 
     def __init__(self, iterator: Any, epoch: Epoch) -> None:
         super().__init__(iterator)
-        self._statsagg_epoch = epoch
+        self._statsagg_epoch: Epoch | None = epoch
 
     def __iter__(self) -> _MeteredIterator:
         return self
 
     def __next__(self) -> Any:
-        return self._statsagg_epoch.advance(next, self.__wrapped__)
+        if (epoch := self._statsagg_epoch) is None:
+            return next(self.__wrapped__)
+        try:
+            return epoch.advance(self.__wrapped__)
+        except StopIteration:
+            self._statsagg_epoch = None
+            raise
 
     def __del__(self) -> None:
         # Stopping the workers comes first, so that it is not charged to an enclosing loop.

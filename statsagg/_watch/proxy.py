@@ -73,13 +73,6 @@ class FunctionProxy(Proxy):
         return MethodType(cast(Any, self), instance) if binds else self
 
 
-def is_python_method(attribute: object) -> bool:
-    """Whether a class's attribute is Python code that takes the instance as its first argument."""
-    while issubclass(type(attribute), FunctionProxy | CACHED_FUNCTION):
-        attribute = cast(Any, attribute).__wrapped__
-    return type(attribute) is FunctionType
-
-
 def itself(value: Any) -> Any:
     return value
 

@@ -15,18 +15,17 @@ from contextlib import suppress
 
 from statsagg._core import exchange
 from statsagg._core.aggregator import StatsAggregator
-from statsagg._core.pull import PullAggregator, aggregator_of
+from statsagg._core.pull import PullAggregator, aggregator_of, store_of
 from statsagg._core.store import copy_of
-from statsagg._measure import machine
+from statsagg._probes import machine
 
 
 def leave_marker(aggregator: StatsAggregator | None, name: str) -> str | None:
     """The marker's name, if the aggregator is of a kind that other processes can feed."""
-    if not isinstance(aggregator, PullAggregator):
+    if (store := store_of(aggregator)) is None:
         return None
     lines = json.dumps([name, *_lines_from_module()])
     marker = hashlib.sha256(lines.encode()).hexdigest()[:32] + ".stage"
-    store = aggregator._store
     if not store.is_copy and (directory := store.share()) is not None:
         with suppress(OSError):
             (directory / marker).write_text(json.dumps([store.identity, machine.rank()]))
@@ -49,8 +48,8 @@ def parents_aggregator(marker: str, made_by_pid: int) -> PullAggregator | None:
         return None
     for directory in exchange.exchanges_of(parent.pid):
         with suppress(OSError, ValueError):
-            if exchange.is_attended(directory):
-                identity, rank = json.loads((directory / marker).read_text())
-                if machine.rank() in (None, rank):  # A spawned rank keeps its own statistics.
-                    return aggregator_of(copy_of(identity, directory))
+            identity, rank = json.loads((directory / marker).read_text())
+            # A spawned rank keeps its own statistics.
+            if exchange.is_attended(directory, identity) and machine.rank() in (None, rank):
+                return aggregator_of(copy_of(identity, directory))
     return None

@@ -9,7 +9,6 @@ import multiprocessing
 import os
 import signal
 import sys
-import warnings
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -17,7 +16,9 @@ from types import ModuleType
 from typing import Any
 
 from statsagg._core.aggregator import StatsAggregator
-from statsagg._watch.pipeline import aggregator_for
+from statsagg._probes import machine
+from statsagg._watch.logdirs import aggregator_for
+from statsagg_writers import warn
 
 
 def run_script(script: str, args: list[str], logdir: Path) -> int:
@@ -27,9 +28,9 @@ def run_script(script: str, args: list[str], logdir: Path) -> int:
     """
     path = os.path.abspath(script)
     source = Path(path).read_bytes()
-    aggregator = aggregator_for(logdir)
-
-    _Watching(aggregator)
+    aggregator = None if machine.watching_is_off() else aggregator_for(logdir)
+    if aggregator is not None:
+        _Watching(aggregator)
     sys.argv = [script, *args]
     if not getattr(sys.flags, "safe_path", False):
         sys.path[0] = os.path.dirname(os.path.realpath(path))
@@ -37,9 +38,10 @@ def run_script(script: str, args: list[str], logdir: Path) -> int:
     if os.getpid() != pid:  # A child that the script forked, which has no report to print.
         sys.exit(status)
     try:
-        aggregator.flush()
+        if aggregator is not None:
+            aggregator.flush()
     except OSError as error:
-        warnings.warn(f"statsagg: could not write statistics: {error}", RuntimeWarning, 2)
+        warn(f"statsagg: could not write statistics: {error}")
     return status
 
 
@@ -61,7 +63,7 @@ class _Watching:
         return _Watching, (self._aggregator,)
 
     def _patch_loaders(self) -> None:
-        from statsagg._watch.everywhere import watch_every_loader
+        from statsagg._watch.adapters.torch_loader.everywhere import watch_every_loader
 
         watch_every_loader(self._aggregator)
 

@@ -11,18 +11,22 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from time import perf_counter
 from types import FunctionType
 from typing import Any, TypeVar, overload
 
-from statsagg._core import arguments
+from statsagg._core import arguments, clock, tags
 from statsagg._core.aggregator import StatsAggregator
 from statsagg._core.descriptions import StageInfo
-from statsagg._measure.naming import location_of, name_of
-from statsagg._measure.scope import Phase, Scope
-from statsagg._measure.timer import Timer, running
+from statsagg._core.pull import same_destination
+from statsagg._core.series import Key
+from statsagg._probes import machine
+from statsagg._probes.naming import location_of, name_of, unique
+from statsagg._probes.presence import presence_here
+from statsagg._probes.scope import Phase, Scope
+from statsagg._probes.stubs import compiling
+from statsagg._probes.timer import Timer, running
+from statsagg._schema.description import Role, Stage
 from statsagg._watch import reimport
-from statsagg._watch.patches import active
 from statsagg._watch.proxy import CACHED_FUNCTION, FunctionProxy, Proxy, itself
 from statsagg_writers.arguments import as_text
 
@@ -50,14 +54,18 @@ def stage(
 
     def decorate(function: Any) -> Any:
         arguments.function(function, "function")
+        if machine.watching_is_off():
+            return function
         if isinstance(function, staticmethod):
             return staticmethod(decorate(function.__func__))
         own_name, location = name_and_location(function)
-        info, destination = StageInfo(name or own_name, "function", location), aggregator
+        info, destination = Stage(name or own_name, Role.FUNCTION, location), aggregator
         if is_stage(function):
             destination = function._statsagg_timing.aggregator if aggregator is None else aggregator
             function = function.__wrapped__
-        return _staged(function, destination, info, reimport.leave_marker(destination, info.name))
+        return _staged(
+            function, destination, info, None, reimport.leave_marker(destination, info.name)
+        )
 
     return decorate if function is ... else decorate(function)
 
@@ -73,103 +81,94 @@ def is_stage(value: object) -> bool:
 
 def name_and_location(function: Any) -> tuple[str, str | None]:
     if is_stage(function):
-        return function._statsagg_timing.info.name, function._statsagg_timing.info.location
-    try:
-        return name_of(function), location_of(function)
-    except Exception:  # Some objects answer a missing attribute with a KeyError.
-        return name_of(type(function)), None
+        return function._statsagg_timing.stage.name, function._statsagg_timing.stage.location
+    return name_of(function), location_of(function)
 
 
-class _Default(threading.local):
-    aggregator: StatsAggregator | None = None
-
-
-_default = _Default()
-
-
-class DefaultAggregator:
-    """A context in which this thread's stages that have no aggregator record to this one."""
-
-    def __init__(self, aggregator: StatsAggregator) -> None:
-        self._aggregator = aggregator
-
-    def __enter__(self) -> None:
-        self._outer, _default.aggregator = _default.aggregator, self._aggregator
-
-    def __exit__(self, *exc_info: object) -> None:
-        _default.aggregator = self._outer
+def method_key(staged: Any) -> object:
+    """What a route is under, for a stage that is another stage's method."""
+    return staged._statsagg_timing
 
 
 class _OwnTimer(threading.local):
     timer: Timer | None = None
-    given: StatsAggregator | None = None
-    lasting_timer: Timer | None = None
-    """The same timer, if the stage has an aggregator of its own, which never changes."""
 
 
 class _Timing:
     """Finds the timers for each call of one stage."""
 
     def __init__(
-        self, aggregator: StatsAggregator | None, info: StageInfo, marker: str | None
+        self, aggregator: StatsAggregator | None, stage: Stage, marker: str | None, home: Key | None
     ) -> None:
-        self.aggregator, self.info, self._marker = aggregator, info, marker
-        self.key = (0, "")
-        """What a watched loader's table has this stage under."""
+        self.aggregator, self.stage, self._marker, self._home = aggregator, stage, marker, home
+        self.key = 0
+        """What a watched loader's routes have this stage under."""
         self._own, self._pid = _OwnTimer(), os.getpid()
 
     def call(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        outer = running.thread.timer
-        if outer is None:
-            own = self._own.lasting_timer or self.own_timer()
+        outer, presence = running.thread.timer, presence_here()
+        if outer is None and presence is None:
+            own = self._own.timer or self.own_timer()
             return own.call(function, args, keywords) if own else function(*args, **keywords)
-        joined = active.timers.get(self.key) or outer.inner.get(self.info) or self._join(outer)
-        if self.aggregator is not None:
-            own = self.own_timer()
-            scope = joined.scope
-            if own is not None and not (scope.shown and scope.aggregator is own.scope.aggregator):
-                return joined.call(own.call, (function, args, keywords))
-        return joined.call(function, args, keywords)
+        routes = presence.routes if presence else {}
+        route = routes.get(id(self))
+        if route and (method := route.find(args, keywords)) and method is not outer:
+            return method.call(self.call, (function, args, keywords))
+        route = routes.get(self.key)
+        joined = route.find(args, keywords) if route else outer and self._inside(outer)
+        scope = (joined or presence).scope  # type: ignore[union-attr]
+        own = self._own.timer or self.own_timer()
+        if own and not (scope.shown and same_destination(scope.aggregator, own.scope.aggregator)):
+            function, args, keywords = own.call, (function, args, keywords), {}
+        if joined:
+            return joined.call(function, args, keywords)
+        return presence.call(self.stage, function, args, keywords)  # type: ignore[union-attr]
 
     def own_timer(self) -> Timer | None:
-        mine = self._own
-        given = _default.aggregator if self.aggregator is None else self.aggregator
-        if given is None:
-            return None
-        if mine.given is not given:
-            scope = Scope(self.destination(given), phase=Phase(starting=False))
-            mine.timer, mine.given = Timer(scope, self.info), given
-            mine.lasting_timer = None if self.aggregator is None else mine.timer
-        return mine.timer
+        if self.aggregator is not None and self._own.timer is None:
+            _, pipeline, stretch = self._home or Key("", "")
+            scope = Scope(
+                self.destination(), pipeline, stretch=stretch, phase=Phase(starting=False)
+            )
+            self._own.timer = Timer(scope, self.stage)
+        return self._own.timer
 
-    def destination(self, given: StatsAggregator) -> StatsAggregator:
+    def destination(self) -> StatsAggregator:
+        assert self.aggregator is not None
         inherited = reimport.parents_aggregator(self._marker, self._pid) if self._marker else None
-        return given if inherited is None else inherited
+        return self.aggregator if inherited is None else inherited
 
-    def _join(self, outer: Timer) -> Timer:
-        if (
-            outer.info.name == self.info.name
-        ):  # A stage that is the whole of its caller, or recursive.
+    def settings(self) -> tuple[StatsAggregator | None, Stage, Key | None]:
+        """For a copy. One that an iterable sends to its workers goes on working for that."""
+        if self.aggregator is None:
+            return None, self.stage, None
+        presence, home = presence_here(), self._home
+        if presence and same_destination(presence.scope.aggregator, self.aggregator):
+            home = presence.scope.key
+        return self.destination(), self.stage, home
+
+    def _inside(self, outer: Timer) -> Timer:
+        if outer.stage.name == self.stage.name:  # It is the whole of its caller, or recurses.
             return outer
-        info = outer.info._replace(
-            name=self.info.name, role="function", location=self.info.location, drains=()
-        )
-        if info.feeds is not None:
-            info = info._replace(feeds=outer.info.name)
-        outer.inner[self.info] = Timer(outer.scope, info)
-        return outer.inner[self.info]
+        if self.stage not in outer.inner:
+            around = outer.stage
+            feeds = None if around.feeds is None else around.name
+            place = {"order": around.order, "group": around.group, "parent": around.name}
+            outer.inner[self.stage] = Timer(outer.scope, self.stage._replace(feeds=feeds, **place))  # type: ignore[arg-type]
+        return outer.inner[self.stage]
 
 
 class _Stage(FunctionProxy):
-    __slots__ = ("__dict__", "_statsagg_call", "_statsagg_timing")
+    __slots__ = ("__dict__", "_statsagg_call", "_statsagg_compiling", "_statsagg_timing")
 
     def __init__(self, function: Any, timing: _Timing) -> None:
         super().__init__(function)
-        self._statsagg_timing = timing
+        self._statsagg_timing, self._statsagg_compiling = timing, compiling()
         self._statsagg_call: Callable[..., Any] = timing.call
         for name in ("__doc__", "__module__"):  # The class's own would hide the function's.
             vars(self)[name] = getattr(function, name, None)
-        timing.key = id(self), "__call__"
+        vars(self)["__name__"] = name_of(function)
+        timing.key = id(self)
         call = inspect.getattr_static(type(function), "__call__")
         body = call if type(call) is FunctionType else function
         if inspect.isgeneratorfunction(body):
@@ -178,14 +177,16 @@ class _Stage(FunctionProxy):
             self._statsagg_call = lambda f, args, named: _timed_await(f(*args, **named), timing)
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        if self._statsagg_compiling():
+            return self.__wrapped__(*args, **keywords)
         return self._statsagg_call(self.__wrapped__, args, keywords)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         function, timing = copy.deepcopy(self.__wrapped__, memo), self._statsagg_timing
-        return self if function is self.__wrapped__ else _staged(function, *_settings(timing))
+        return self if function is self.__wrapped__ else _staged(function, *timing.settings())
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
-        function, settings = self.__wrapped__, _settings(self._statsagg_timing)
+        function, settings = self.__wrapped__, self._statsagg_timing.settings()
         pickler = type(sys._getframe(1).f_locals.get("self")).__module__
         if pickler.startswith("datasets."):
             # Hugging Face names its cache files by this, so it must not vary from run to run.
@@ -200,24 +201,22 @@ class _Stage(FunctionProxy):
         return _staged, (function, *settings)
 
 
-def _settings(timing: _Timing) -> tuple[StatsAggregator | None, StageInfo]:
-    """The location travels too, because cloudpickle may drop a function's file name."""
-    given = timing.aggregator
-    return None if given is None else timing.destination(given), timing.info
-
-
 def _staged(
-    function: Any, aggregator: StatsAggregator | None, info: StageInfo, marker: str | None = None
+    function: Any,
+    aggregator: StatsAggregator | None,
+    info: Stage | StageInfo,
+    home: Key | None = None,
+    marker: str | None = None,
 ) -> _Stage:
-    return _Stage(function, _Timing(aggregator, info, marker))
+    """The location travels too, because cloudpickle may drop a function's file name."""
+    stage = Stage(unique(info.name, [tags.CONSUMER]), Role.FUNCTION, info.location)
+    return _Stage(function, _Timing(aggregator, stage, marker, home))
 
 
-def _staged_by_name(
-    module: str, path: str, aggregator: StatsAggregator | None, info: StageInfo
-) -> _Stage:
+def _staged_by_name(module: str, path: str, *settings: Any) -> _Stage:
     importlib.import_module(module)
     found = _find(module, path)
-    return _staged(found.__wrapped__ if is_stage(found) else found, aggregator, info)
+    return _staged(found.__wrapped__ if is_stage(found) else found, *settings)
 
 
 def _find(module: str, path: str) -> Any:
@@ -243,9 +242,10 @@ class _TimedGenerator(Proxy):
 
 async def _timed_await(coroutine: Any, timing: _Timing) -> Any:
     """Other tasks run in between, so this is wall time only, and never part of another stage."""
-    start = perf_counter()
+    now = clock.current().now
+    start = now()
     try:
         return await coroutine
     finally:
         if (timer := timing.own_timer()) is not None:
-            timer.add(perf_counter() - start, 0.0, starting=False)
+            timer.add(now() - start, 0.0, starting=False)

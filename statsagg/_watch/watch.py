@@ -1,23 +1,39 @@
-"""`watch`: checks its arguments and picks the way to watch."""
+"""`watch`: checks its arguments and picks an adapter."""
 
 from __future__ import annotations
 
-import inspect
+import importlib
 import os
 import reprlib
 import sys
-import warnings
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, Protocol
 
 from statsagg._core.aggregator import StatsAggregator
-from statsagg._core.pull import PullAggregator
-from statsagg._dataset.dataset import Dataset
-from statsagg._watch import pipeline
-from statsagg._watch.iterable import watch_iterable
-from statsagg._watch.stage import check_aggregator, name_and_location
+from statsagg._core.pull import PullAggregator, same_destination
+from statsagg._dataset.dataset import Dataset, is_watched, watching
+from statsagg._probes import machine
+from statsagg._probes.attributes import class_attribute
+from statsagg._probes.pipeline import Origin, Purpose, Watched, unnamed
+from statsagg._push.aggregator import PushAggregator, is_view, view_of
+from statsagg._watch import logdirs
+from statsagg._watch.adapters import iterable
+from statsagg._watch.stage import check_aggregator
+from statsagg_writers import warn
 from statsagg_writers.arguments import as_text
+
+_ADAPTERS = {"torch.utils.data": "statsagg._watch.adapters.torch_loader.loader"}
+"""Each by the module that a job has imported if it can have a use for it."""
+
+
+class Adapter(Protocol):
+    """A module. All but the one for plain iterables also have `accepts(loader) -> bool`."""
+
+    def identify(self, loader: Any) -> tuple[str, Purpose]:
+        """A default name, and what tells it from another loader that the same line makes."""
+
+    def watch(self, loader: Any, watched: Watched) -> Any:
+        """What passes for the loader, with `aggregator` and `_statsagg_watched` in its class."""
 
 
 def watch(
@@ -34,9 +50,36 @@ def watch(
     `aggregator`, or else to a new `PullAggregator`.
     `name` is the pipeline's, and its tags' prefix.
     """
-    iterable = isinstance(loader, Iterable)
-    if not iterable and not hasattr(type(loader), "__getitem__"):
-        raise TypeError(f"loader must be iterable, got {reprlib.repr(loader)}")
+    _check(loader, logdir, aggregator)
+    name = None if name is None else as_text(name, "name")
+    if _is_watched(loader):
+        if not _records_to(loader, logdir, aggregator) and not machine.watching_is_off():
+            message = "this loader is watched already, and goes on recording to its `.aggregator`"
+            warn(f"statsagg: {message}", stacklevel=2)
+        return loader
+    if logdir is not None and machine.watching_is_off():
+        aggregator = PushAggregator()
+    elif logdir is not None:
+        shared = logdirs.aggregator_for(logdir)
+        aggregator = shared if name else view_of(shared)
+    elif is_view(aggregator):
+        aggregator = view_of(aggregator)
+    if type(loader) is Dataset:
+        return watching(loader, aggregator or loader.aggregator or PullAggregator(), name)
+    aggregator, adapter = PullAggregator() if aggregator is None else aggregator, _adapter(loader)
+    if name:
+        return adapter.watch(loader, Watched(aggregator, name, name, Origin.here()))
+    default, purpose = adapter.identify(loader)
+    return adapter.watch(loader, unnamed(aggregator, default, Origin.here(), purpose).claim())
+
+
+def _check(loader: object, logdir: object, aggregator: object) -> None:
+    if not isinstance(loader, Iterable):
+        if not hasattr(type(loader), "__getitem__"):
+            raise TypeError(f"loader must be iterable, got {reprlib.repr(loader)}")
+        if isinstance(loader, getattr(sys.modules.get("torch.utils.data"), "Dataset", ())):
+            message = "a DataLoader only indexes this dataset, which records nothing"
+            warn(f"statsagg: {message}; watch the loader", stacklevel=3)
     if logdir is not None and not isinstance(logdir, str | os.PathLike):
         raise TypeError(
             f"logdir must be a path, got {reprlib.repr(logdir)}; pass an aggregator as aggregator="
@@ -44,65 +87,25 @@ def watch(
     check_aggregator(aggregator)
     if logdir is not None and aggregator is not None:
         raise ValueError("give logdir or aggregator, not both")
-    name = None if name is None else as_text(name, "name")
-    if _is_watched(loader):
-        if not _records_to(loader, logdir, aggregator):
-            _warn("this loader is watched already, and goes on recording to its `.aggregator`")
-        return loader
-    if logdir is not None:
-        aggregator = pipeline.aggregator_for(logdir)
-    if type(loader) is Dataset:
-        return _watch_dataset(loader, aggregator or loader.aggregator or PullAggregator(), name)
-    aggregator = PullAggregator() if aggregator is None else aggregator
-
-    if "torch.utils.data" in sys.modules:  # Otherwise it cannot be PyTorch's.
-        from statsagg._watch.loader import LoaderWatch, identify, is_loader, view_of
-
-        if is_loader(loader):
-            return view_of(loader, LoaderWatch(_pipeline(loader, aggregator, name, identify)))
-        if isinstance(loader, sys.modules["torch.utils.data"].Dataset) and not iterable:
-            _warn("a DataLoader only indexes this dataset, which records nothing; watch the loader")
-    return watch_iterable(loader, _pipeline(loader, aggregator, name, _identify_iterable))
 
 
-def _pipeline(
-    loader: Any,
-    aggregator: StatsAggregator,
-    name: str | None,
-    identify: Callable[[Any], tuple[str, Hashable]],
-) -> pipeline.Pipeline:
-    if name:
-        return pipeline.Pipeline(aggregator, name, prefix=name)
-    default, shape = identify(loader)
-    return pipeline.unnamed(aggregator, default, pipeline.Origin.here(), shape)
-
-
-def _identify_iterable(iterable: object) -> tuple[str, None]:
-    name, _ = name_and_location(iterable)  # A generator has its function's name.
-    return name, None
-
-
-def _watch_dataset(dataset: Dataset, aggregator: StatsAggregator, name: str | None) -> Dataset:
-    options = dataset._options
-    options = replace(
-        options, aggregator=aggregator, prefix=name or options.prefix, latency_all_edges=True
-    )
-    return Dataset(dataset._node, options, watched=True)
+def _adapter(loader: object) -> Adapter:
+    for library, module in _ADAPTERS.items():
+        adapter: Any = library in sys.modules and importlib.import_module(module)
+        if adapter and adapter.accepts(loader):
+            return adapter  # type: ignore[no-any-return]
+    return iterable
 
 
 def _is_watched(loader: object) -> bool:
     if type(loader) is Dataset:
-        return loader._watched
-    return inspect.getattr_static(type(loader), "_statsagg_pipeline", None) is not None
+        return is_watched(loader)
+    return class_attribute(type(loader), "_statsagg_watched") is not None
 
 
 def _records_to(
     loader: Any, logdir: str | os.PathLike[str] | None, aggregator: StatsAggregator | None
 ) -> bool:
     if logdir is not None:
-        return pipeline.writes_to(loader.aggregator, logdir)
-    return aggregator is None or aggregator is loader.aggregator
-
-
-def _warn(message: str) -> None:
-    warnings.warn(f"statsagg: {message}", RuntimeWarning, stacklevel=3)
+        return logdirs.writes_to(loader.aggregator, logdir)
+    return aggregator is None or same_destination(aggregator, loader.aggregator)

@@ -4,7 +4,7 @@ import platform
 
 import pytest
 
-from statsagg._measure import machine
+from statsagg._probes import machine
 
 V1_QUOTA, V1_PERIOD = "cpu,cpuacct/job/cpu.cfs_quota_us", "cpu,cpuacct/job/cpu.cfs_period_us"
 

@@ -92,7 +92,7 @@ def test_a_thousand_abandoned_iterators_leave_nothing_behind(tmp_path, no_garbag
     eventually(lambda: not our_threads())
     assert len(os.listdir("/proc/self/fd")) <= descriptors
     assert aggregator.snapshot().histograms["t"].count >= 1000
-    assert max(map(len, aggregator._store._blocks.values())) < 20  # tracemalloc misses mappings.
+    assert max(map(len, aggregator._store._blocks.values()), default=0) < 20
 
 
 def test_an_iterator_that_its_own_function_refers_to_can_be_collected():

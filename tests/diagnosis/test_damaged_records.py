@@ -179,8 +179,8 @@ def test_a_worker_and_a_step_that_took_no_time(tmp_path):
 
 def test_a_later_format_asks_for_an_upgrade(tmp_path):
     run = Run()
-    run.records[0].version = 2
-    with pytest.raises(ValueError, match=r"format version 2.*upgrade"):
+    run.records[0].version = 3
+    with pytest.raises(ValueError, match=r"format version 3.*upgrade"):
         sa.diagnose(run.save(tmp_path))
 
 

@@ -8,13 +8,14 @@ from hypothesis import strategies as st
 
 import statsagg as sa
 from statsagg._diagnosis.model import GroupModel, PipelineModel, StageModel
+from statsagg._schema.description import Pipeline, Role
 
 
 def report_on(kind, lanes, *, cpu_secs=0.0, sleep_secs=0.0, step_secs=0.001, gil_share=None):
     """One stage on 4 cores, with no more lanes than cores."""
     group = "workers" if kind == "dataloader" else "work"
     stage = StageModel(
-        *("work", "map", sa.BottleneckType.OTHER, "work"),
+        *("work", Role.MAP, sa.BottleneckType.OTHER, "work"),
         group=group,
         pool=group,
         threads=lanes,
@@ -24,7 +25,10 @@ def report_on(kind, lanes, *, cpu_secs=0.0, sleep_secs=0.0, step_secs=0.001, gil
     groups = {"": GroupModel(), group: GroupModel(lanes, processes=kind == "dataloader")}
     wait_secs = max(0.0, stage.own_secs / lanes - step_secs)
     times = 100, 100 * wait_secs, 100 * step_secs
-    model = PipelineModel("p", "h", kind, (stage,), groups, *times, cores=4, gil_share=gil_share)
+    described, setting = Pipeline(kind, opaque=False, cores=4), "num_workers" * (group == "workers")
+    model = PipelineModel(
+        "p", "h", described, (stage,), groups, *times, gil_share=gil_share, worker_setting=setting
+    )
     return sa.Report([model], ["p"], 0.05)
 
 
@@ -52,13 +56,13 @@ def test_more_threads_help_only_without_the_gil():
     [(1.0, 0.008, "holds the GIL"), (0.0, 0.002, "computes on all of its 4 cores")],
 )
 def test_threads_that_queue_between_calls_are_not_untimed_work(gil_share, period_secs, advice):
-    kind = "map", sa.BottleneckType.OTHER
+    kind = Role.MAP, sa.BottleneckType.OTHER
     wide = StageModel("wide", *kind, "wide", group="wide", pool="wide", threads=16)
     wide = replace(wide, own_secs=0.008, cpu_secs=0.008)
     thin = StageModel("thin", *kind, "thin", group="thin", own_secs=0.001, cpu_secs=0.0)
     groups = {"": GroupModel(), "wide": GroupModel(16), "thin": GroupModel()}
     times = 100, 100 * period_secs, 0.0
-    model = PipelineModel("p", "h", "dataset", (wide, thin), groups, *times, cores=4)
+    model = PipelineModel("p", "h", Pipeline(opaque=False, cores=4), (wide, thin), groups, *times)
     report = sa.Report([replace(model, gil_share=gil_share)], ["p"], 0.05)
     assert report.bottleneck.name == "wide"
     assert advice in report.advice[0]

@@ -4,6 +4,7 @@ import pickle
 import shutil
 import threading
 import time
+import weakref
 
 import pytest
 import tensorboardX
@@ -228,9 +229,9 @@ def test_writing_goes_on_after_pytorch_s_writer_has_failed(tmp_path):
 def test_a_copy_from_an_ended_run_writes_a_sub_run(tmp_path):
     aggregator = sa.PushAggregator(tmp_path)
     pickled = pickle.dumps(aggregator)
-    threads = set(threading.enumerate())
+    store = weakref.ref(aggregator._store)
     del aggregator
-    wait_until(lambda: set(threading.enumerate()) < threads)
+    wait_until(lambda: store() is None)
     with pytest.warns(RuntimeWarning, match="cannot reach"), pickle.loads(pickled) as copy:
         copy.add_scalar("x", 1)
     assert [file.parent.parent for file in event_files(tmp_path)] == [tmp_path]

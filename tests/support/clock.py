@@ -6,10 +6,7 @@ import time
 
 import pytest
 
-from statsagg._core import blocks
-from statsagg._dataset import interleave, latency
-from statsagg._measure import meter, timer
-from statsagg._watch import fetcher, stage
+from statsagg._core import clock
 
 _READ_SECS = 1e-9  # So that no call takes no time.
 
@@ -31,17 +28,12 @@ def simulated_time():
         else:
             really_sleep(secs)
 
-    def perf_counter():
+    def read():
         if threading.current_thread() is thread:
             sleep(_READ_SECS)
         return now
 
-    with pytest.MonkeyPatch.context() as patch:
+    simulated = clock.Clock(read, thread_cpu=float, process_cpu=float, core_queue=lambda: None)
+    with pytest.MonkeyPatch.context() as patch, clock.using(simulated):
         patch.setattr(time, "sleep", sleep)
-        for module in (blocks, interleave, latency, meter, timer, fetcher, stage):
-            patch.setattr(module, "perf_counter", perf_counter)
-        patch.setattr(timer, "thread_time", lambda: 0.0)
-        patch.setattr(meter, "process_time", lambda: 0.0)
-        for module in (meter, timer):
-            patch.setattr(module, "sample_core_queue", lambda *_: None)
         yield

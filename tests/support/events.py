@@ -18,7 +18,7 @@ def record_times(path):
     """When each stored record was taken. A clock read after a flush may be nearer the next."""
     index = RecordIndex()
     index.update(event_files(path), lambda _: None)
-    return sorted(place.time for history in index.histories() for place in history.places)
+    return sorted({place.time for history in index.histories() for place in history.places})
 
 
 def steps(path, tag):

@@ -242,12 +242,15 @@ def dict_of_columns(columns):
 
 
 LAYOUTS = {
-    "getitems": (lambda: Subset(Batched(abs), range(4)), {"Batched.__getitems__": 2, "abs": 4}),
+    "getitems": (
+        lambda: Subset(Batched(double), range(4)),
+        {"Batched.__getitems__": 2, "double": 4},
+    ),
     "concat": (
         lambda: ConcatDataset([Numbers(Add(1), 1), Numbers(Add(2), 1), Batched(double, 2)]),
         {"Numbers.__getitem__": 2, "Add": 2, "Batched.__getitem__": 2, "double": 2},
     ),
-    "array": (lambda: Subset(np.arange(9), range(4)), {"ndarray.__getitem__": 4}),
+    "array": (lambda: Subset(np.arange(9), range(4)), {"Subset.__getitems__": 2}),
     "stream": (lambda: Stream(double, 4), {"Stream.__iter__": 4, "double": 4}),
     "wrapper": (
         lambda: Wrapper(Numbers(Add(1), 4), double),

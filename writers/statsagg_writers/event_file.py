@@ -13,7 +13,8 @@ from tensorboard.compat.proto.event_pb2 import Event, SourceMetadata
 from statsagg_writers.reader import own_event_files
 from statsagg_writers.records import frame
 
-_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND | getattr(os, "O_BINARY", 0)
+_APPEND = os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0)
+_FLAGS = _APPEND | os.O_CREAT | os.O_EXCL
 
 
 class EventFile:
@@ -23,10 +24,9 @@ class EventFile:
     """
 
     def __init__(self, directory: Path) -> None:
-        self.path, self._fd = _create(directory)
+        self.path, descriptor = _create(directory)
         self._encoded_path = os.fsencode(self.path)
-        self._close_fd = weakref.finalize(self, os.close, self._fd)
-        self._close_fd.atexit = False  # Other exit handlers may still write.
+        self._hold(descriptor)
         self.started = False
         """Whether an `append` has succeeded."""
         self._owed = b""
@@ -39,6 +39,8 @@ class EventFile:
 
         Until then it can be tried again, so that a full disk does not fill with stubs of files.
         """
+        if self._fd < 0:
+            self._hold(os.open(self.path, _APPEND))
         if not self.started:
             self._start(record)
             return
@@ -46,9 +48,14 @@ class EventFile:
             record = record[os.write(self._fd, record) :]
 
     def close(self) -> None:
+        """An `append` opens it again."""
         self._fd = -1  # The number may soon belong to another file.
         with contextlib.suppress(OSError):
             self._close_fd()
+
+    def _hold(self, descriptor: int) -> None:
+        self._fd, self._close_fd = descriptor, weakref.finalize(self, os.close, descriptor)
+        self._close_fd.atexit = False  # Other exit handlers may still write.
 
     def _start(self, record: bytes) -> None:
         if not self._owed:

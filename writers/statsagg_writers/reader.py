@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import os
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event
 
 from statsagg_writers.records import RecordError, read_records
+from statsagg_writers.warning import warn
 from statsagg_writers.wire import summary_step
 
 _NAME_MARK = "tfevents"  # What TensorBoard looks for in a name.
@@ -91,7 +91,7 @@ def _readable_events(file: Path) -> Iterator[Event]:
     try:
         yield from _events(file)
     except RecordError as error:
-        warnings.warn(f"{error}. The events before it were read.", RuntimeWarning, stacklevel=3)
+        warn(f"{error}. The events before it were read.", stacklevel=3)
 
 
 def _starts_with_event(file: Path) -> bool:

@@ -5,10 +5,9 @@ from __future__ import annotations
 import os
 import threading
 import time
-import warnings
 import weakref
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from tensorboard.compat.proto.summary_pb2 import Summary
@@ -28,6 +27,7 @@ from statsagg_writers.event_file import EventFile
 from statsagg_writers.reader import last_step
 from statsagg_writers.records import frame
 from statsagg_writers.tags import MAX_TAGS, SHORT_TAG_CHARS, TagTable, check_kind
+from statsagg_writers.warning import warn
 
 
 class SummaryWriter:
@@ -263,11 +263,29 @@ class SummaryWriter:
                 self._warnings_due.append(f"SummaryWriter for {self._directory}: {message}")
 
     def _issue_warnings(self) -> None:
-        """Warn outside the lock and after the write, since a warning can run code or raise."""
+        """Warn outside the lock and after the write, since a warning can run code."""
         with self._lock:
             due, self._warnings_due = self._warnings_due, []
         for message in due:
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
+            warn(message, stacklevel=3)
+
+
+class WriterState(NamedTuple):
+    closed: bool
+    path: Path | None
+    error: OSError | None
+    """The one that the next `flush` would raise."""
+
+
+def state_of(writer: SummaryWriter) -> WriterState:
+    return WriterState(writer._closed, writer._path, writer._error)
+
+
+def release_descriptor(writer: SummaryWriter) -> None:
+    """Until the next event, which goes to the same file."""
+    with writer._lock:
+        if writer._file is not None:
+            writer._file.close()
 
 
 _writers: weakref.WeakSet[SummaryWriter] = weakref.WeakSet()

@@ -3,9 +3,10 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from statsagg._diagnosis.model import CONSUMER, GroupModel, StageModel
+from statsagg._diagnosis.model import GroupModel, StageModel
 from statsagg._diagnosis.profile.costs import StageCost, stage_costs
 from statsagg._diagnosis.profile.epochs import Epoch
+from statsagg._schema.description import CONSUMER, Role
 from statsagg.xplane._iterators import (
     BUFFERED,
     PARALLEL_INTERLEAVES,
@@ -22,12 +23,12 @@ _COPY_SUGGESTION = (
     "example by converting to float on the device."
 )
 _ROLES = {
-    **dict.fromkeys(["Batch", "PaddedBatch", "ParallelBatch", "Rebatch"], "batch"),
-    **dict.fromkeys(["FlatMap", "Interleave", *PARALLEL_INTERLEAVES], "interleave"),
-    **dict.fromkeys(["Map", "MapAndBatch", "ParallelMap", "ParseExample"], "map"),
-    "Filter": "filter",
-    "Prefetch": "buffer",
-    "Unbatch": "unbatch",
+    **dict.fromkeys(["Batch", "PaddedBatch", "ParallelBatch", "Rebatch"], Role.BATCH),
+    **dict.fromkeys(["FlatMap", "Interleave", *PARALLEL_INTERLEAVES], Role.INTERLEAVE),
+    **dict.fromkeys(["Map", "MapAndBatch", "ParallelMap", "ParseExample"], Role.MAP),
+    "Filter": Role.FILTER,
+    "Prefetch": Role.BUFFER,
+    "Unbatch": Role.UNBATCH,
 }
 
 
@@ -43,8 +44,8 @@ def model_stages(epochs: list[Epoch]) -> tuple[tuple[StageModel, ...], dict[str,
     on_host = _place(stage_costs(epochs), groups, _HOST)
     copies = max(len(epoch.devices) for epoch in epochs)
     on_device = tuple(
-        replace(stage, role="handover", inputs=(on_host[-1].key,), suggestion=_COPY_SUGGESTION)
-        if stage.role == "source"
+        replace(stage, role=Role.HANDOVER, inputs=(on_host[-1].key,), suggestion=_COPY_SUGGESTION)
+        if stage.role is Role.SOURCE
         else stage
         for stage in _place(stage_costs(devices), groups, CONSUMER, _DEVICE, copies)
     )
@@ -94,7 +95,7 @@ def _place(
         stages.append(
             StageModel(
                 name=stage.name,
-                role=_ROLES.get(stage.family, "other" if inputs[key] else "source"),
+                role=_ROLES.get(stage.family, Role.OTHER if inputs[key] else Role.SOURCE),
                 type=get_bottleneck_type(stage.name),
                 key=prefix + key,
                 inputs=tuple(sorted(inputs[key])),

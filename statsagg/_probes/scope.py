@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import platform
-from collections.abc import Hashable
+import multiprocessing
 from dataclasses import dataclass, field
-from typing import Any
 
-from statsagg._core import descriptions, tags
-from statsagg._core.aggregator import StatsAggregator
-from statsagg._core.descriptions import PipelineInfo, StageInfo
-from statsagg._core.pull import PullAggregator
+from statsagg._core import clock, tags
+from statsagg._core.aggregator import StatsAggregator, recorder_for
+from statsagg._core.clock import Clock
+from statsagg._core.notices import Notices
+from statsagg._core.pull import store_of
 from statsagg._core.recorders import Recorder
-from statsagg._core.series import Kind, Series
-from statsagg._core.store import MAX_SERIES
+from statsagg._core.series import Key, Kind, Series
 from statsagg._core.timeline import Timeline
-from statsagg._measure import machine
-from statsagg._measure.naming import unique
+from statsagg._probes import machine
+from statsagg._schema.description import Note, Part
+from statsagg_writers import clean_text
+
+_notices = Notices()
 
 
 @dataclass
@@ -32,12 +33,17 @@ class Scope:
     pipeline: str = ""
     prefix: str = ""
     counter_prefix: str = ""
+    stretch: int = 0
     shown: bool = True
     """False where only diagnosis should see the statistics."""
     host: str = field(default_factory=machine.host_name)
+    clock: Clock = field(default_factory=clock.current)
     phase: Phase = field(default_factory=Phase)
-    stages: dict[str, StageInfo] = field(default_factory=dict)
-    """Those that have been described."""
+    described: set[Part] = field(default_factory=set)
+
+    @property
+    def key(self) -> Key:
+        return Key(self.host, self.pipeline, self.stretch)
 
     def recorder(
         self,
@@ -67,36 +73,25 @@ class Scope:
         """For a sum that only diagnosis reads."""
         return self._place(Series(Kind.COUNTER, label=label, startup=startup), stage, measure)
 
-    def describe(self, info: StageInfo) -> None:
-        if info.name not in self.stages:
-            self.stages[info.name] = info
-            self._note(info.name, descriptions.encode(info))
+    def describe(self, *parts: Part) -> None:
+        for part in parts:
+            if part not in self.described:
+                self.described.add(part)
+                self._place(Series(Kind.SCALAR, part=part), "", tags.DESCRIPTION).add(0.0)
 
-    def describe_pipeline(self, kind: str, settings: dict[str, Any]) -> None:
-        info = PipelineInfo(kind, machine.cores(), platform.node(), settings)
-        self._note("", descriptions.encode(info))
+    def note(self, text: str, *, warn: bool = True) -> None:
+        """Say in the report that something could not be seen."""
+        text, store = clean_text(text), store_of(self.aggregator)
+        self.describe(Note(text))
+        if warn and not multiprocessing.current_process().daemon:  # Workers would all repeat it.
+            message = f"in {self.pipeline!r}: {text}" if self.pipeline else text
+            (store.notices if store else _notices).warn_once(message, message)
 
     def timeline(self) -> Timeline:
-        if not isinstance(self.aggregator, PullAggregator):
-            return Timeline()
-        return self.aggregator._store.timelines.setdefault((self.host, self.pipeline), Timeline())
-
-    def _note(self, stage: str, text: str) -> None:
-        self._place(Series(Kind.SCALAR, label=text), stage, tags.DESCRIPTION).add(0.0)
+        store = store_of(self.aggregator)
+        return store.timelines.setdefault(self.key, Timeline()) if store else Timeline()
 
     def _place(self, series: Series, stage: str, measure: str) -> Recorder:
-        kind, tag, counter, label, *_, startup = series
-        placed = Series(
-            kind, tag, counter, label, self.host, self.pipeline, stage, measure, startup
-        )
-        return self.aggregator._recorder(placed)
-
-
-def pipeline_name(aggregator: StatsAggregator, wanted: str, shape: Hashable) -> str:
-    """`wanted`, numbered if a pipeline of another shape has it on this aggregator."""
-    if not isinstance(aggregator, PullAggregator):
-        return wanted
-    names = aggregator._store.pipeline_names
-    if (wanted, shape) not in names and len(names) < MAX_SERIES:
-        names[wanted, shape] = unique(wanted, set(names.values()))
-    return names.get((wanted, shape), wanted)
+        kind, tag, counter, label, *_, startup, _, part = series
+        place = self.host, self.pipeline, stage, measure, startup, self.stretch
+        return recorder_for(self.aggregator, Series(kind, tag, counter, label, *place, part))

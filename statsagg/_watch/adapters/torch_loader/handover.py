@@ -9,19 +9,21 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Callable
-from time import perf_counter, thread_time
 from typing import Any
 
 from statsagg._core import tags
-from statsagg._core.descriptions import StageInfo
-from statsagg._measure.scope import Scope
-from statsagg._measure.timer import Timer
+from statsagg._probes.fuse import Fuse
+from statsagg._probes.scope import Scope
+from statsagg._probes.timer import Timer
+from statsagg._schema.description import CONSUMER, Group, Role, Stage
 
+WORKERS = "workers"
+_PINNING = Group("pinning")
 _ORDER = 1000  # After all that a survey finds.
 _receivers: weakref.WeakValueDictionary[str, Receiver] = weakref.WeakValueDictionary()
 
 
-class Deferred:
+class _Deferred:
     """Pickles as what `reduce` returns when the pickler gets to it."""
 
     def __init__(self, reduce: Callable[[], tuple[Any, ...]]) -> None:
@@ -35,26 +37,29 @@ class Sender:
     """Records on the thread with which a worker's queue pickles, beside the one that fetches."""
 
     def __init__(
-        self, scope: Scope, address: str, worker: int, workers: int, fetch_secs: Callable[[], float]
+        self, scope: Scope, address: str, worker: int, fetch_secs: Callable[[], float]
     ) -> None:
-        info = StageInfo("handover(send)", "handover", None, _ORDER, None, tags.WORKERS, workers)
-        self._timer, self._address, self._fetch_secs = Timer(scope, info), address, fetch_secs
-        self._busy = [
-            scope.tally(tags.WORKERS, tags.BUSY_SECS, str(worker), s) for s in (False, True)
-        ]
+        self._timer = Timer(scope, Stage("handover(send)", Role.HANDOVER, None, _ORDER, WORKERS))
+        self._address, self._fetch_secs, self._clock = address, fetch_secs, scope.clock
+        self._fuse = Fuse(scope, "the hand-over")
+        self._busy = [scope.tally(WORKERS, tags.BUSY_SECS, str(worker), s) for s in (False, True)]
         self.busy_secs = 0.0
         """Time spent sending while nothing was being fetched."""
 
-    def parcel(self, batch: object, starting: bool) -> Deferred:
+    def parcel(self, batch: object, starting: bool) -> _Deferred:
         def begin() -> tuple[Any, ...]:
-            marks = perf_counter(), self._fetch_secs(), thread_time()
-            end = Deferred(lambda: (float, (self._sent(starting, *marks),)))
+            marks = self._fuse.run(self._marks) or ()
+            end = _Deferred(lambda: (float, (self._fuse.run(self._sent, starting, *marks) or 0,)))
             return _unpack, (self._address, starting, batch, end)
 
-        return Deferred(begin)
+        return _Deferred(begin)
+
+    def _marks(self) -> tuple[float, float, float]:
+        return self._clock.now(), self._fetch_secs(), self._clock.thread_cpu()
 
     def _sent(self, starting: bool, began: float, fetch_secs: float, cpu: float) -> float:
-        cpu, fetch_secs, now = thread_time() - cpu, self._fetch_secs() - fetch_secs, perf_counter()
+        now, fetched, computed = self._marks()
+        fetch_secs, cpu = fetched - fetch_secs, computed - cpu
         alone = max(0.0, now - began - fetch_secs)
         self.busy_secs += alone
         self._busy[starting].add(alone)
@@ -76,8 +81,6 @@ class Receiver:
     def __init__(self, address: str) -> None:
         self.address = address
         self.received = 0
-        self._scope: Scope | None = None
-        self._pinning = False
         self._reader = _Reader()
 
     @staticmethod
@@ -86,25 +89,29 @@ class Receiver:
 
     def begin_epoch(self, scope: Scope, pinning: bool) -> None:
         self._scope, self._pinning = scope, pinning
+        self.fuse = Fuse(scope, "the hand-over")
 
     def __enter__(self) -> None:
         """The consumer asks for a batch."""
-        reader = self._reader
-        reader.asking, reader.free_at, reader.cpu = True, perf_counter(), thread_time()
+        self.fuse.run(self._ask)
+
+    def _ask(self) -> None:
+        reader, clock = self._reader, self._scope.clock
+        reader.asking, reader.free_at, reader.cpu = True, clock.now(), clock.thread_cpu()
 
     def __exit__(self, *exc_info: object) -> None:
         self._reader.asking = False
 
     def take(self, starting: bool, sent_at: float) -> None:
-        self.received += 1
         reader, scope = self._reader, self._scope
-        if scope is None or not (reader.asking or self._pinning):
+        if not (reader.asking or self._pinning):
             return
-        now, cpu = perf_counter(), thread_time()
+        now, cpu = scope.clock.now(), scope.clock.thread_cpu()
         if reader.timer is None or reader.scope is not scope:
-            group = "" if reader.asking else tags.PINNING
-            info = StageInfo("handover(receive)", "handover", None, _ORDER + 1, None, group)
-            reader.timer, reader.scope = Timer(scope, info), scope
+            group = CONSUMER if reader.asking else _PINNING.name
+            scope.describe(*[_PINNING] * (not reader.asking))
+            stage = Stage("handover(receive)", Role.HANDOVER, None, _ORDER + 1, group)
+            reader.timer, reader.scope = Timer(scope, stage), scope
         elapsed = max(0.0, now - max(sent_at, reader.free_at))
         reader.timer.add(elapsed, min(elapsed, cpu - reader.cpu), starting)
         reader.free_at, reader.cpu = now, cpu
@@ -112,5 +119,6 @@ class Receiver:
 
 def _unpack(address: str, starting: bool, batch: object, sent_at: float) -> object:
     if (receiver := _receivers.get(address)) is not None:
-        receiver.take(starting, sent_at)
+        receiver.received += 1
+        receiver.fuse.run(receiver.take, starting, sent_at)
     return batch

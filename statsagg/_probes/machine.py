@@ -6,7 +6,13 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from statsagg._schema import places
+
 _CGROUPS = Path("/sys/fs/cgroup")
+
+
+def watching_is_off() -> bool:
+    return os.environ.get("STATSAGG_DISABLE", "").lower() not in ("", "0", "false", "no", "off")
 
 
 def rank() -> int | None:
@@ -21,7 +27,7 @@ def rank() -> int | None:
 
 def host_name() -> str:
     number = rank()
-    return platform.node() if number is None else f"rank {number}"
+    return platform.node() if number is None else places.rank_host(number)
 
 
 def cores() -> float:

@@ -11,9 +11,14 @@ import time
 from contextlib import suppress
 
 from statsagg._core import tags
-from statsagg._measure.scope import Scope
+from statsagg._probes.fuse import Fuse
+from statsagg._probes.scope import Scope
 
 _GIL_SAMPLES = 120
+# The GIL matters only to a process that both waits for data and computes.
+_LEAST_WAIT_SHARE, _LEAST_CORES = 0.05, 0.15
+_FIRST_GAP_SECS, _LONGEST_GAP_SECS = 2.0, 300.0
+_STALE_SECS = 30  # A thread that has been away so long was doing something else.
 
 
 class _CoreQueue(threading.local):
@@ -31,20 +36,39 @@ def sample_core_queue(scope: Scope, group: str, now: float) -> None:
     last = _core_queue
     if now < last.due and last.pid == os.getpid():
         return
-    known = last.pid == os.getpid() and now < last.due + 30
+    known = last.pid == os.getpid() and now < last.due + _STALE_SECS
     if not known:
         last.pid, last.first = os.getpid(), now
     # Reading a file lets go of the GIL, which can be slow to win back, so readings thin out.
     last.due = now + min(10.0, max(0.03, (now - last.first) / 8))
-    with suppress(OSError), open("/proc/thread-self/schedstat", "rb", buffering=0) as file:
-        running, queued = (int(nanos) / 1e9 for nanos in file.read(80).split()[:2])
+    if (reading := scope.clock.core_queue()) is not None:
+        running, queued = reading
         if known:
             scope.tally(group, tags.RUNNING_SECS).add(running - last.running)
             scope.tally(group, tags.QUEUED_SECS).add(queued - last.queued)
         last.running, last.queued = running, queued
 
 
-class GilProbe(threading.Thread):
+class GilSchedule:
+    """Probes the GIL when that is worth it, and less often as an epoch ages."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope, self._began, self._due = scope, scope.clock.now(), 0.0
+        self._probe: _GilProbe | None = None
+
+    def consider(self, now: float, wait_share: float, cores: float) -> None:
+        if wait_share > _LEAST_WAIT_SHARE and cores > _LEAST_CORES and now > self._due:
+            self._due = now + min(_LONGEST_GAP_SECS, _FIRST_GAP_SECS + 3 * (now - self._began))
+            self._probe = _GilProbe(self._scope)
+            with suppress(RuntimeError):  # No thread to spare.
+                self._probe.start()
+
+    def stop(self) -> None:
+        if self._probe is not None:
+            self._probe.stop()
+
+
+class _GilProbe(threading.Thread):
     """Measures, for about a second, how much of the process's computing holds the GIL.
 
     A nap costs one voluntary context switch, and a second if the GIL is taken on waking.
@@ -56,8 +80,12 @@ class GilProbe(threading.Thread):
         self._computing = scope.tally(tags.CONSUMER, tags.GIL_CPU_SECS)
         self._wanted = threading.Lock()  # Setting an Event can block in a finalizer, or a fork.
         self._wanted.acquire()
+        self._fuse = Fuse(scope, "the GIL")
 
     def run(self) -> None:
+        self._fuse.run(self._sample)
+
+    def _sample(self) -> None:
         if sys.platform != "linux":
             return
         import resource

@@ -15,9 +15,10 @@ from torch.utils.data import DataLoader
 
 from statsagg._core.aggregator import StatsAggregator
 from statsagg._core.notices import Notices
-from statsagg._watch.fetcher import current
-from statsagg._watch.loader import LoaderWatch, identify, is_loader
-from statsagg._watch.pipeline import Origin, unnamed
+from statsagg._probes.pipeline import Origin, Watched, unnamed
+from statsagg._probes.timer import running
+from statsagg._watch.adapters.torch_loader import passes
+from statsagg._watch.adapters.torch_loader.loader import accepts, identify
 from statsagg_writers import clean_text
 
 _LIBRARIES = tuple(
@@ -26,9 +27,10 @@ _LIBRARIES = tuple(
         *(sysconfig.get_path(name) for name in ("stdlib", "scripts")),
         *site.getsitepackages(),
         site.getusersitepackages(),
-        str(Path(__file__).parents[1]),
+        str(Path(__file__).parents[3]),
     )
 )
+_notices = Notices()
 
 
 def watch_every_loader(aggregator: StatsAggregator) -> None:
@@ -52,20 +54,12 @@ class _Loaders:
     """Keeps what it knows of a loader outside it, so that the loader pickles and copies as ever."""
 
     def __init__(self, aggregator: StatsAggregator) -> None:
-        self._aggregator, self._notices = aggregator, Notices()
+        self._aggregator = aggregator
         self._replacements: weakref.WeakSet[Any] = weakref.WeakSet()
         self._origins: dict[int, Origin] = {}
-        self._watches: dict[int, LoaderWatch] = {}
+        self._watches: dict[int, Watched] = {}
 
     def patch(self, kind: Any) -> None:
-        if hasattr(kind, "_statsagg_pipeline"):
-            name = kind._statsagg_pipeline.name
-            self._notices.warn_once(
-                "watched",
-                f"the script watches the loader {name!r} itself, so its statistics go where the "
-                "script says",
-            )
-            return
         for name, wrap in (
             ("__init__", self._noting_origin),
             ("__iter__", self._iterating),
@@ -89,20 +83,34 @@ class _Loaders:
             # A call through `super` is part of an epoch that the subclass's method has begun.
             outermost = type(loader).__iter__
             through_super = outermost is not iterating and outermost in self._replacements
-            if through_super or not _is_ours(loader):
+            if through_super or not self._is_ours(loader):
                 return iterate(loader)
-            return self._watch(loader).iterate(loader, lambda: iterate(loader))
+            return passes.iterate(loader, self._watch(loader), lambda: iterate(loader))
 
         return iterating
 
     def _attaching(self, state_dict: Callable[..., Any]) -> Callable[..., Any]:
         def attaching(loader: Any, /, *args: Any, **keywords: Any) -> Any:
-            if not _is_ours(loader):
+            if not self._is_ours(loader):
                 return state_dict(loader, *args, **keywords)
-            with self._watch(loader).attached(loader):
-                return state_dict(loader, *args, **keywords)
+            return passes.attached(
+                loader, self._watch(loader), state_dict, loader, *args, **keywords
+            )
 
         return attaching
+
+    def _is_ours(self, loader: Any) -> bool:
+        """A loader inside a watched one is part of that one's work."""
+        presence = running.thread.presence
+        if presence is None or not passes.is_a_loaders(presence):
+            return accepts(loader)
+        if (scope := presence.scope).aggregator is not self._aggregator:
+            _notices.warn_once(
+                "watched",
+                f"the script watches the loader {scope.pipeline!r} itself, so its statistics go "
+                "where the script says",
+            )
+        return False
 
     def _origin(self, loader: Any) -> Origin:
         key = id(loader)
@@ -112,11 +120,11 @@ class _Loaders:
                 weakref.finalize(loader, table.pop, key, None).atexit = False
         return self._origins[key]
 
-    def _watch(self, loader: Any) -> LoaderWatch:
+    def _watch(self, loader: Any) -> Watched:
         if id(loader) not in self._watches:
-            origin, (dataset, shape) = self._origin(loader), identify(loader)
-            pipeline = unnamed(self._aggregator, _name(dataset, origin), origin, shape)
-            self._watches[id(loader)] = LoaderWatch(pipeline._replace(prefix=pipeline.name))
+            origin, (dataset, purpose) = self._origin(loader), identify(loader)
+            watched = unnamed(self._aggregator, _name(dataset, origin), origin, purpose)
+            self._watches[id(loader)] = watched._replace(prefix=watched.name)
         return self._watches[id(loader)]
 
 
@@ -127,12 +135,6 @@ def _as_resolved(kind: Any, name: str) -> Any:
         return getattr(super(kind, loader), name)(*args, **keywords)
 
     return vars(kind).get(name, inherited)
-
-
-def _is_ours(loader: Any) -> bool:
-    """A loader inside a watched one is part of that one's work."""
-    by_the_script = hasattr(type(loader), "_statsagg_pipeline")
-    return current.plan is None and not by_the_script and is_loader(loader)
 
 
 def _name(dataset: str, origin: Origin) -> str:

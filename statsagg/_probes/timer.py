@@ -5,15 +5,18 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from time import perf_counter, thread_time
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from statsagg._core import tags
-from statsagg._core.descriptions import StageInfo
+from statsagg._core import clock, tags
 from statsagg._core.recorders import DISCARD, Recorder, Samples
 from statsagg._core.series import Kind
-from statsagg._measure.contention import sample_core_queue
-from statsagg._measure.scope import Scope
+from statsagg._probes.contention import sample_core_queue
+from statsagg._probes.fuse import Fuse
+from statsagg._probes.scope import Scope
+from statsagg._schema.description import Stage
+
+if TYPE_CHECKING:
+    from statsagg._probes.presence import Presence
 
 _T = TypeVar("_T")
 
@@ -22,20 +25,25 @@ _T = TypeVar("_T")
 _INTERVALS = ((10e-6, 127), (100e-6, 31), (5e-3, 11))
 _QUICK_INTERVAL = 31
 _FIRST_CALLS = 50  # About so many are all read, unless they are quick.
+_RECENT_SECS = 10
 _NO_KEYWORDS: dict[str, Any] = {}
 
 
-class _Thread:
+class ThreadState:
     """A plain object, because using a thread-local attribute costs as much as a clock read."""
 
     def __init__(self) -> None:
         self.timer: Timer | None = None
         """The innermost timer whose call this thread is in."""
+        self.presence: Presence | None = None
+        """The innermost pipeline whose call this thread is in."""
+        self.consumes = False
+        """Whether it has ever been in one. What it does outside is then the job's own work."""
 
 
 class _Running(threading.local):
     def __init__(self) -> None:
-        self.thread = _Thread()
+        self.thread = ThreadState()
 
 
 running = _Running()
@@ -44,11 +52,12 @@ running = _Running()
 class Timer:
     """For one thread at a time. Timers called inside it are subtracted from its own time."""
 
-    def __init__(self, scope: Scope, info: StageInfo, *, shown: bool = True) -> None:
-        self.scope, self.info, self._shown = scope, info, shown
+    def __init__(self, scope: Scope, stage: Stage, *, shown: bool = True) -> None:
+        self.scope, self.stage, self._shown = scope, stage, shown
         self.total_secs = 0.0
         self.inner: dict[object, Timer] = {}
         """Timers of the `stage` functions that have been called inside this one."""
+        self._now, self._fuse = scope.clock.now, Fuse(scope, stage.name)
         self._starting: bool | None = None
         self._durations = self._cpu = self._nested = DISCARD
         self._samples: Samples = DISCARD
@@ -68,34 +77,38 @@ class Timer:
         if outer is self:
             return function(*args, **keywords)
         self._countdown -= 1
-        cpu_start = self._begin_sample() if self._countdown <= 0 else None
+        cpu_start = self._fuse.run(self._begin_sample) if self._countdown <= 0 else None
         thread.timer = self
-        counts = True
-        start = perf_counter()
+        counts, now = True, self._now
+        start = now()
         try:
             return function(*args, **keywords) if keywords else function(*args)
         except StopIteration:
             counts = False
             raise
         finally:
-            elapsed = perf_counter() - start
+            elapsed = now() - start
             thread.timer = outer
             if outer is not None and outer.scope is not self.scope:
                 outer = None
-            if cpu_start is not None:
-                self._end_sample(thread_time() - cpu_start, elapsed, outer)
-            if counts:
-                self.total_secs += elapsed
-                if outer is not None:
-                    outer._nested_secs += elapsed
-                for slot in self._slots:
-                    self._samples[slot] = elapsed
-                    break
-                else:
-                    self._samples, self._slots = self._durations.open()
-                    self._durations.add(elapsed)
-                if self._nested_secs:
-                    self._nested.add(self._nested_secs)
+            try:
+                if cpu_start is not None:
+                    self._end_sample(cpu_start, elapsed, outer)
+                if counts:
+                    self.total_secs += elapsed
+                    if outer is not None:
+                        outer._nested_secs += elapsed
+                    for slot in self._slots:
+                        self._samples[slot] = elapsed
+                        break
+                    else:
+                        self._samples, self._slots = self._durations.open()
+                        self._durations.add(elapsed)
+                    if self._nested_secs:
+                        self._nested.add(self._nested_secs)
+            except Exception as error:
+                self._durations = self._nested = DISCARD
+                self._fuse.blow(error)
             self._nested_secs = 0.0
 
     def add(self, elapsed: float, cpu_secs: float, starting: bool) -> None:
@@ -108,11 +121,11 @@ class Timer:
     def _begin_sample(self) -> float:
         if self._starting is not self.scope.phase.starting:
             self._enter_phase(self.scope.phase.starting)
-        return thread_time()
+        return self.scope.clock.thread_cpu()
 
     def _enter_phase(self, starting: bool) -> None:
-        scope, name = self.scope, self.info.name
-        scope.describe(self.info)
+        scope, name = self.scope, self.stage.name
+        scope.describe(self.stage)
         self._starting = starting
         self._slots = iter(())
         self._durations = scope.recorder(
@@ -121,8 +134,9 @@ class Timer:
         self._cpu = scope.tally(name, tags.CPU_SECS, startup=starting)
         self._nested = scope.tally(name, tags.NESTED_SECS, startup=starting)
 
-    def _end_sample(self, cpu_secs: float, elapsed: float, outer: Timer | None) -> None:
+    def _end_sample(self, cpu_start: float, elapsed: float, outer: Timer | None) -> None:
         """A sample stands for half the calls since the last, and half of those until the next."""
+        cpu_secs = self.scope.clock.thread_cpu() - cpu_start
         since_last, behind = self.total_secs + elapsed - self._sampled_secs, self._interval
         self._sampled_secs = self.total_secs + elapsed
         self._countdown = self._interval = self._next_interval(since_last / behind)
@@ -134,7 +148,7 @@ class Timer:
         if outer is not None:
             outer._cpu.add(-estimate)
         elif not self._starting:
-            sample_core_queue(self.scope, self.info.group, perf_counter())
+            sample_core_queue(self.scope, self.stage.group, self._now())
 
     def _next_interval(self, mean_secs: float) -> int:
         """During start-up every call is read, which is also how a timer notices its end."""
@@ -149,17 +163,17 @@ class Timer:
 
 
 class Utilization:
-    """Busy time over available time, weighted towards the last ten seconds."""
+    """Busy time over available time, weighted towards the last seconds."""
 
     def __init__(self, recorder: Recorder, lanes: int = 1) -> None:
-        self._recorder, self._lanes = recorder, lanes
-        self._updated, self._seen_busy = perf_counter(), 0.0
+        self._recorder, self._lanes, self._now = recorder, lanes, clock.current().now
+        self._updated, self._seen_busy = self._now(), 0.0
         self._busy = self._available = 0.0
 
     def update(self, busy_secs: float) -> None:
         """`busy_secs` is a running total."""
-        now = perf_counter()
-        decay = math.exp((self._updated - now) / 10)
+        now = self._now()
+        decay = math.exp((self._updated - now) / _RECENT_SECS)
         self._busy = self._busy * decay + busy_secs - self._seen_busy
         self._available = self._available * decay + (now - self._updated) * self._lanes
         self._updated, self._seen_busy = now, busy_secs

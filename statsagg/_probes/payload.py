@@ -1,4 +1,4 @@
-"""The size of an element's payload."""
+"""The exact size of an element's payload."""
 
 import dataclasses
 import sys
@@ -22,6 +22,11 @@ def payload_bytes(element: object) -> int:
     An unknown object counts 0, as do a container inside itself and one nested too deep.
     """
     return _size(element, {}, MAX_DEPTH)
+
+
+def pixel_bytes(image: Any) -> int:
+    pixel = len(image.getbands()) * _BYTES_PER_BAND.get(image.mode, 1)
+    return int(image.width * image.height * pixel)
 
 
 def _size(value: Any, seen: dict[int, tuple[int, object]], depth: int) -> int:
@@ -63,8 +68,7 @@ def _leaf_size(value: Any) -> int:
     if isinstance(value, bytes | bytearray):
         return len(value)
     if _is_image(value):
-        pixel = len(value.getbands()) * _BYTES_PER_BAND.get(value.mode, 1)
-        return int(value.width * value.height * pixel)
+        return pixel_bytes(value)
     if isinstance(size := getattr(value, "nbytes", None), int):
         return size
     return 8 if isinstance(value, int | float) else 0

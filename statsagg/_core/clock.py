@@ -1,0 +1,43 @@
+"""Where every probe gets its times, so that a test can pass in its own."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+
+def _core_queue() -> tuple[float, float] | None:
+    try:
+        with open("/proc/thread-self/schedstat", "rb", buffering=0) as file:
+            running, queued = file.read(80).split()[:2]
+    except (OSError, ValueError):
+        return None
+    return int(running) / 1e9, int(queued) / 1e9
+
+
+class Clock(NamedTuple):
+    """All in seconds."""
+
+    now: Callable[[], float] = time.perf_counter
+    thread_cpu: Callable[[], float] = time.thread_time
+    process_cpu: Callable[[], float] = time.process_time
+    core_queue: Callable[[], tuple[float, float] | None] = _core_queue
+    """How long this thread has run, and queued for a core, where the system says."""
+
+
+_current = Clock()
+
+
+def current() -> Clock:
+    return _current
+
+
+@contextlib.contextmanager
+def using(clock: Clock) -> Iterator[None]:
+    """For the pipelines that start inside this context."""
+    global _current
+    before, _current = _current, clock
+    try:
+        yield
+    finally:
+        _current = before

@@ -1,0 +1,59 @@
+"""Readable names for functions, and where they are defined."""
+
+import functools
+import itertools
+import sys
+from collections.abc import Container
+from types import FrameType, FunctionType, GetSetDescriptorType, MethodType
+from typing import Any
+
+from statsagg._probes.attributes import attributes_of, class_attribute
+from statsagg_writers import clean_text
+
+_MOST_WRAPPERS = 50  # In case they form a loop.
+
+
+def name_of(function: Any) -> str:
+    while issubclass(type(function), functools.partial):
+        function = function.func
+    kind = type(function)
+    if kind is MethodType or type(class_attribute(kind, "__name__")) is GetSetDescriptorType:
+        name = getattr(function, "__name__", None)
+    else:  # The user's `__getattr__` must not run.
+        name = attributes_of(function).get("__name__")
+    return clean_text(name if isinstance(name, str) and name else type(function).__name__)
+
+
+def location_of(function: Any) -> str | None:
+    """`file:line` of a function, or of the method that calling an object runs."""
+    location = None
+    for _ in range(_MOST_WRAPPERS):
+        kind = type(function)
+        if kind is FunctionType:
+            location = f"{function.__code__.co_filename}:{function.__code__.co_firstlineno}"
+            function = getattr(function, "__wrapped__", None)
+        elif issubclass(kind, functools.partial):
+            function = function.func
+        elif kind in (MethodType, staticmethod, classmethod):
+            function = function.__func__
+        elif kind.__module__ == "builtins":
+            break
+        else:
+            inner = attributes_of(function, slots=True).get("__wrapped__")
+            call = class_attribute(kind, "forward") or class_attribute(kind, "__call__")
+            function = call if inner is None else inner
+    return location and clean_text(location)
+
+
+def caller_location() -> str | None:
+    """`file:line` of the nearest caller outside this package."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_globals.get("__name__", "").startswith("statsagg._dataset"):
+        frame = frame.f_back
+    return frame and clean_text(f"{frame.f_code.co_filename}:{frame.f_lineno}")
+
+
+def unique(name: str, taken: Container[str]) -> str:
+    """`name`, or else the first of `name_2`, `name_3` and so on that is free."""
+    numbered = (f"{name}_{number}" for number in itertools.count(2))
+    return next(option for option in itertools.chain([name], numbered) if option not in taken)

@@ -1,0 +1,201 @@
+"""Gives a pipeline its name, and starts a new stretch of its statistics when it has changed."""
+
+from __future__ import annotations
+
+import itertools
+import platform
+import re
+import sys
+import time
+import traceback
+import weakref
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from types import CodeType
+from typing import NamedTuple
+
+from statsagg._core.aggregator import StatsAggregator, announce_epoch
+from statsagg._core.pull import store_of
+from statsagg._core.series import Key
+from statsagg._core.store import MAX_SERIES, Store
+from statsagg._probes import machine
+from statsagg._probes.fuse import Fuse
+from statsagg._probes.naming import unique
+from statsagg._probes.scope import Scope
+from statsagg._schema.description import Pipeline
+
+_KEPT_STRETCHES = 8
+_SIZES_PER_ORIGIN = 8  # A dataset that grows with each epoch must not use up the aggregator.
+_LEAST_SIZE_OF_A_RERUN = 0.5  # Of the earlier pipeline's. Anything smaller may be validation.
+_VARYING = re.compile("^_|epoch|seed")
+
+Lines = tuple[tuple[str, int], ...]
+
+_events = itertools.count(1)  # Orders the making of loaders and their epochs.
+_made_since_iterated: Counter[Lines] = Counter()
+_top_level: tuple[CodeType | None, int] = None, 0
+
+
+class Origin(NamedTuple):
+    """Where and when a loader was made."""
+
+    lines: Lines = ()
+    """The call stack, from the innermost frame."""
+    number: int = 0
+    """How many loaders those lines had made since one of them was last iterated."""
+    cell: int = 0
+    """Changes with the top-level code that is running, as when a notebook's cell is run again."""
+    event: int = 0
+
+    @staticmethod
+    def here() -> Origin:
+        global _top_level
+        stack = [(frame.f_code, line) for frame, line in traceback.walk_stack(sys._getframe(1))]
+        lines, event = tuple((code.co_filename, line) for code, line in stack), next(_events)
+        top = next((code for code, _ in stack if code.co_name == "<module>"), _top_level[0])
+        if top is not _top_level[0]:
+            _top_level = top, event
+        _made_since_iterated[lines] += 1
+        return Origin(lines, _made_since_iterated[lines] - 1, _top_level[1], event)
+
+
+class Purpose(NamedTuple):
+    """Tells training from validation, where the same line makes both."""
+
+    manner: Hashable
+    """Such as its kind of sampler."""
+    size: int | None = None
+
+    def repeats(self, earlier: Purpose) -> bool:
+        large = (self.size or 0) >= _LEAST_SIZE_OF_A_RERUN * (earlier.size or 0)
+        return self.manner == earlier.manner and large
+
+
+class Look(NamedTuple):
+    """What a change to a pipeline shows in."""
+
+    shape: Hashable
+    """Its stages and their code."""
+    values: frozenset[tuple[Hashable, object]] = frozenset()
+    """Plain attributes of its objects, each by its place. They count only if it is watched anew."""
+    subject: object = None
+    """A weak reference to their holder. While that is the same, its integers may be counters."""
+
+
+@dataclass
+class _Stretch:
+    number: int
+    described: Pipeline
+    look: Look
+    origin: Origin
+    purpose: Purpose | None
+    last_epoch: int = 0
+
+
+@dataclass
+class _Known:
+    """The pipelines of one store."""
+
+    names: dict[Hashable, str] = field(default_factory=dict)
+    purposes: dict[Hashable, list[Purpose]] = field(default_factory=dict)
+    stretches: dict[str, _Stretch] = field(default_factory=dict)
+
+
+_known: weakref.WeakKeyDictionary[Store, _Known] = weakref.WeakKeyDictionary()
+
+
+class Watched(NamedTuple):
+    """One watched object's place in an aggregator."""
+
+    aggregator: StatsAggregator
+    name: str
+    prefix: str
+    origin: Origin = Origin()
+    purpose: Purpose | None = None
+    """For one that the user has not named."""
+
+    def claim(self) -> Watched:
+        """Until its first epoch, its own diagnosis is not that of one that it may replace."""
+        last = _known_to(self.aggregator).stretches.get(self.name)
+        announce_epoch(self.aggregator, Key("", self.name, 0 if last is None else last.number + 1))
+        return self
+
+    def fuse(self) -> Fuse:
+        """For setting up an epoch."""
+        return Fuse(Scope(self.aggregator, self.name, self.prefix), "this pipeline")
+
+    def begin_epoch(self, described: Pipeline, look: Look | None) -> Scope:
+        """A new scope each time, as a job may learn its rank late. No `look` means no change."""
+        _made_since_iterated.pop(self.origin.lines, None)
+        stretches = _known_to(self.aggregator).stretches
+        last = stretches.get(self.name)
+        scope = Scope(self.aggregator, self.name, self.prefix)
+        if last is None or (look is not None and self._has_changed(last, described, look)):
+            began, number = time.time(), 0 if last is None else last.number + 1
+            if (store := store_of(self.aggregator)) is not None and number >= _KEPT_STRETCHES:
+                store.forget(self.name, number - _KEPT_STRETCHES)
+            self._replace_earlier_tries(scope, stretches)
+        else:
+            began, number, look = last.described.began, last.number, last.look
+        described = described._replace(cores=machine.cores(), machine=platform.node(), began=began)
+        stretches[self.name] = _Stretch(
+            number, described, look or Look(None), self.origin, self.purpose, next(_events)
+        )
+        scope = replace(scope, stretch=number)
+        scope.describe(described)
+        announce_epoch(self.aggregator, scope.key)
+        return scope
+
+    def _has_changed(self, last: _Stretch, described: Pipeline, look: Look) -> bool:
+        then = last.look.shape, last.described.settings, last.origin.cell
+        if then != (look.shape, described.settings, self.origin.cell):
+            return True
+        before, same = dict(last.look.values), look.subject is last.look.subject is not None
+        changed = (value for place, value in look.values if before.get(place, value) != value)
+        return last.origin != self.origin and any(not same or type(v) is not int for v in changed)
+
+    def _replace_earlier_tries(self, scope: Scope, stretches: dict[str, _Stretch]) -> None:
+        """One that runs again is described anew, and so counts again."""
+        for name, other in list(stretches.items()):
+            ended = name != self.name and other.last_epoch < self.origin.event
+            if ended and self.purpose and other.purpose and self.purpose.repeats(other.purpose):
+                its_scope = replace(scope, pipeline=name, stretch=other.number, described=set())
+                its_scope.describe(other.described._replace(replaced=True))
+                other.purpose = None
+
+
+def plain_values(
+    attributes: Mapping[str, object], owner: Hashable
+) -> Iterator[tuple[Hashable, object]]:
+    """For a `Look`, without those that are meant to differ from epoch to epoch."""
+    for name, value in list(attributes.items()):
+        if type(value) in (bool, int, float, str) and value == value and not _VARYING.search(name):
+            yield (owner, name), value
+
+
+def unnamed(aggregator: StatsAggregator, wanted: str, origin: Origin, purpose: Purpose) -> Watched:
+    """The same lines and purpose give the same name again. Another gets a numbered name.
+
+    An aggregator's first pipeline has bare tags. Later ones have their name as a prefix.
+    """
+    known, place = _known_to(aggregator), (origin.lines, origin.number)
+    purposes = known.purposes.setdefault(place, [])
+    if purpose not in purposes and len(purposes) < _SIZES_PER_ORIGIN:
+        purposes.append(purpose)
+    name = name_for(aggregator, wanted, (place, purpose if purpose in purposes else purposes[-1]))
+    prefix = "" if name == next(iter(known.names.values()), name) else name
+    return Watched(aggregator, name, prefix, origin, purpose)
+
+
+def name_for(aggregator: StatsAggregator, wanted: str, identity: Hashable) -> str:
+    """`wanted`, numbered if a pipeline of another identity has it on this aggregator."""
+    names = _known_to(aggregator).names
+    if (wanted, identity) not in names and len(names) < MAX_SERIES:
+        names[wanted, identity] = unique(wanted, set(names.values()))
+    return names.get((wanted, identity), wanted)
+
+
+def _known_to(aggregator: StatsAggregator) -> _Known:
+    store = store_of(aggregator)
+    return _Known() if store is None else _known.setdefault(store, _Known())

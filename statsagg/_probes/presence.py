@@ -1,0 +1,114 @@
+"""Says which pipeline a thread is working for, also where a library has started the thread."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from statsagg._core import tags
+from statsagg._core.recorders import Recorder
+from statsagg._probes.hooks import Route
+from statsagg._probes.scope import Scope
+from statsagg._probes.timer import ThreadState, Timer, running
+from statsagg._schema.description import CONSUMER, Group, Stage
+
+_T = TypeVar("_T")
+
+_OTHER_THREADS = Group("other threads")
+_CALLS_THAT_START_THREADS = 2  # `iter`, and the first `next`.
+
+_open: weakref.WeakValueDictionary[int, Presence] = weakref.WeakValueDictionary()
+
+
+class _Helper(threading.local):
+    def __init__(self) -> None:
+        self.timers: dict[Stage, Timer] = {}
+        self.nested: dict[tuple[str, bool], Recorder] = {}
+        self.adopted = False
+
+
+class Presence:
+    """One pass of a pipeline in this process."""
+
+    def __init__(self, scope: Scope, group: str | None = None) -> None:
+        """`group` is given where all its calls are timed, so that helpers can stand in for them."""
+        self.scope, self._group = scope, group
+        self.routes: dict[int, Route] = {}
+        self._inside: ThreadState | None = None
+        self._covered_until = 0.0
+        self._calls = 0
+        self._older_threads = weakref.WeakSet(threading.enumerate())
+        self._own_threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+        self._mine = _Helper()
+        _open[id(self)] = self
+
+    def run(self, function: Callable[..., _T], *args: Any) -> _T:
+        """Call it as the pipeline's work."""
+        thread = self._inside = running.thread
+        outer, thread.presence, thread.consumes = thread.presence, self, True
+        self._calls += 1
+        before = threading.enumerate() if self._calls <= _CALLS_THAT_START_THREADS else None
+        self._covered_until = self.scope.clock.now()
+        try:
+            return function(*args)
+        finally:
+            thread.presence, self._inside = outer, None
+            if before is not None:
+                self._own_threads.update(set(threading.enumerate()).difference(before))
+
+    def close(self) -> None:
+        _open.pop(id(self), None)
+
+    def call(self, stage: Stage, function: Any, args: tuple[Any, ...], keywords: Any) -> Any:
+        """Time a function of the pipeline that is called outside any other stage."""
+        helping = running.thread.presence is not self
+        if (timer := self._mine.timers.get(stage)) is None:
+            group = self._group or CONSUMER
+            if helping and self._group is None:
+                self.scope.describe(_OTHER_THREADS)
+                group = _OTHER_THREADS.name
+            timer = self._mine.timers[stage] = Timer(self.scope, stage._replace(group=group))
+        if not helping or self._group is None:
+            return timer.call(function, args, keywords)
+        start = self.scope.clock.now()
+        try:
+            return timer.call(function, args, keywords)
+        finally:
+            self._share_out(stage.name, start, self.scope.clock.now())
+
+    def _share_out(self, name: str, start: float, end: float) -> None:
+        """The time that a helper kept the group's thread waiting is the helper's, and only that."""
+        waiting = self._inside and self._inside.timer
+        waited = max(0.0, end - max(start, self._covered_until)) if waiting else 0.0
+        self._covered_until = end
+        self._nest(name, end - start - waited)
+        if waiting:
+            self._nest(waiting.stage.name, waited)
+
+    def _nest(self, name: str, secs: float) -> None:
+        known, key = self._mine.nested, (name, self.scope.phase.starting)
+        if key not in known:
+            known[key] = self.scope.tally(name, tags.NESTED_SECS, startup=key[1])
+        known[key].add(secs)
+
+
+def presence_here() -> Presence | None:
+    """The loop's own thread works for a pipeline only inside its calls."""
+    thread = running.thread
+    if thread.presence is not None or thread.consumes or not _open:
+        return thread.presence
+    me = threading.current_thread()
+    known = [each for reference in _open.valuerefs()[::-1] if (each := reference())]
+    alone = len({each.scope.key for each in known}) == 1
+    tests: list[Callable[[Presence], object]] = [
+        lambda each: each._mine.adopted,
+        lambda each: me in each._own_threads,
+        lambda each: each._inside,
+        lambda each: alone and me not in each._older_threads,
+    ]
+    found = next((each for test in tests for each in known if test(each)), None)
+    if found is not None:
+        found._mine.adopted = True
+    return found

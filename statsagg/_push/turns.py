@@ -1,0 +1,96 @@
+"""One thread gives all of a process's push aggregators their turns to write.
+
+Each turn has a short-lived thread of its own, so that a blocked writer holds up no other.
+"""
+
+import os
+import threading
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from time import monotonic
+from typing import Protocol
+
+_NAME = "statsagg-push"
+_TURN_SECS = 0.5  # After which the next turn starts beside it.
+
+
+class Writer(Protocol):
+    finished: bool
+
+    def due(self) -> float:
+        """When it next wants a turn, by the monotonic clock."""
+
+    def take_turn(self) -> None: ...
+
+
+class _Turns:
+    def __init__(self) -> None:
+        self.wakeups: SimpleQueue[None] = SimpleQueue()
+        self._writers: list[Writer] = []
+        self._writing: set[Writer] = set()
+        self._lock = threading.RLock()
+        self._running = False
+
+    def join(self, writer: Writer) -> None:
+        with self._lock:
+            if not self._running:
+                threading.Thread(target=self._run, name=_NAME, daemon=True).start()
+            self._running = True
+            self._writers.append(writer)
+        self.wakeups.put(None)
+
+    def _run(self) -> None:
+        while (due := self._give_turns()) is not None:
+            with suppress(Empty):
+                self.wakeups.get(timeout=min(max(0.0, due - monotonic()), threading.TIMEOUT_MAX))
+                while True:
+                    self.wakeups.get_nowait()
+
+    def _give_turns(self) -> float | None:
+        """When the next is due, or None if the last writer has finished."""
+        for writer in list(self._writers):
+            if writer not in self._writing and not writer.finished and writer.due() <= monotonic():
+                self._writing.add(writer)
+                thread = threading.Thread(target=self._turn, args=[writer], name=_NAME, daemon=True)
+                try:
+                    thread.start()
+                    thread.join(_TURN_SECS)
+                except RuntimeError:  # No thread to spare, or Python is exiting.
+                    self._turn(writer)
+        with self._lock:
+            self._writers = [writer for writer in self._writers if not writer.finished]
+            self._running = bool(self._writers)
+            waiting = (writer.due() for writer in self._writers if writer not in self._writing)
+            return min(waiting, default=float("inf")) if self._running else None
+
+    def _turn(self, writer: Writer) -> None:
+        try:
+            writer.take_turn()
+        finally:
+            self._writing.discard(writer)
+            self.wakeups.put(None)
+
+
+_turns = _Turns()
+
+
+def join(writer: Writer) -> None:
+    _turns.join(writer)
+
+
+def wake() -> None:
+    """Have the writers asked again. Safe from garbage collection and from signal handlers."""
+    _turns.wakeups.put(None)
+
+
+def is_writing_thread() -> bool:
+    return threading.current_thread().name == _NAME
+
+
+def _after_fork_in_child() -> None:
+    global _turns
+    _turns = _Turns()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork_in_child)

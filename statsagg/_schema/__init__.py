@@ -1,0 +1,1 @@
+"""Where recording and diagnosis meet: what a pipeline is made of, and how hosts are named."""

@@ -1,0 +1,35 @@
+"""How hosts, and the folders that they write, are named."""
+
+import re
+
+RUN = "statsagg"
+"""The sub-run of a logdir that `watch` writes, apart from the user's own event files."""
+
+_RANK_FOLDER = r"rank-\d+"
+_OUR_FOLDERS = re.compile(rf"(/{RUN})?(/{_RANK_FOLDER}|/process-\d+-[0-9a-f]+)*$")
+
+
+def rank_host(rank: int) -> str:
+    return f"rank {rank}"
+
+
+def is_rank(host: str) -> bool:
+    return re.fullmatch(r"rank \d+", host) is not None
+
+
+def rank_folder(rank: int) -> str:
+    return f"rank-{rank}"
+
+
+def is_rank_folder(name: str) -> bool:
+    return re.fullmatch(_RANK_FOLDER, name) is not None
+
+
+def job_of_run(run: str) -> str:
+    """A run's path, with forward slashes, less the folders that we added to the user's."""
+    return _OUR_FOLDERS.sub("", f"/{run}", count=1)[1:].removesuffix("/.") or "."
+
+
+def naturally(host: str) -> list[tuple[int, str]]:
+    """A sort key that puts "rank 2" before "rank 10"."""
+    return [(len(part) * part.isdecimal(), part) for part in re.split(r"(\d+)", host)]

@@ -1,0 +1,97 @@
+"""The adapter for any iterable, which is seen from the outside."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from collections.abc import Iterator
+from dataclasses import replace
+from types import GeneratorType
+from typing import Any
+
+from statsagg._core.aggregator import StatsAggregator
+from statsagg._probes import machine
+from statsagg._probes.attributes import attributes_of
+from statsagg._probes.meter import Meter
+from statsagg._probes.pipeline import Look, Purpose, Watched, plain_values
+from statsagg._probes.presence import Presence
+from statsagg._probes.scope import Phase
+from statsagg._schema.description import Pipeline
+from statsagg._watch.epoch import Epoch
+from statsagg._watch.proxy import Proxy, fitted
+from statsagg._watch.stage import name_and_location
+
+
+def identify(iterable: object) -> tuple[str, Purpose]:
+    name, _ = name_and_location(iterable)  # A generator has its function's name.
+    return name, Purpose(name)
+
+
+def watch(iterable: Any, watched: Watched) -> Any:
+    kind = _WatchedIterator if isinstance(iterable, Iterator) else _WatchedIterable
+    return fitted(kind, iterable)(iterable, watched)
+
+
+class _WatchedIterable(Proxy):
+    __slots__ = ("_statsagg_epoch", "_statsagg_watched")
+
+    def __init__(self, iterable: Any, watched: Watched) -> None:
+        super().__init__(iterable)
+        self._statsagg_watched = watched
+        self._statsagg_epoch: Epoch | None = None
+
+    @property
+    def aggregator(self) -> StatsAggregator:
+        return self._statsagg_watched.aggregator
+
+    def __iter__(self) -> Any:
+        return _start(self.__wrapped__, self._statsagg_watched)
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return watch, (self.__wrapped__, self._statsagg_watched)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return watch(copy.deepcopy(self.__wrapped__, memo), self._statsagg_watched)
+
+
+class _WatchedIterator(_WatchedIterable):
+    """An object that is its own iterator. Some start again at `iter`, and some go on."""
+
+    __slots__ = ()
+
+    def __iter__(self) -> Any:
+        iterator = iter(self.__wrapped__)
+        return self if iterator is self.__wrapped__ else _start(iterator, self._statsagg_watched)
+
+    def __next__(self) -> Any:
+        epoch = self._statsagg_epoch or _begin(self.__wrapped__, self._statsagg_watched)
+        if epoch is None:
+            return next(self.__wrapped__)
+        self._statsagg_epoch = epoch
+        try:
+            return epoch.advance(self.__wrapped__)
+        except StopIteration:
+            self._statsagg_epoch = None
+            raise
+
+
+def _start(iterable: Any, watched: Watched) -> Any:
+    epoch = _begin(iterable, watched)
+    return iter(iterable) if epoch is None else epoch.start(lambda: iter(iterable))
+
+
+def _begin(iterable: Any, watched: Watched) -> Epoch | None:
+    return None if machine.watching_is_off() else watched.fuse().run(_epoch, iterable, watched)
+
+
+def _epoch(iterable: Any, watched: Watched) -> Epoch:
+    if type(iterable) is GeneratorType:
+        shape, attributes = iterable.gi_code, inspect.getgeneratorlocals(iterable)
+    else:
+        shape, attributes = type(iterable).__qualname__, attributes_of(iterable)  # type: ignore[assignment]
+    values = plain_values(attributes, None)  # Of which an integer may number the epoch.
+    look = Look(shape, frozenset(pair for pair in values if type(pair[1]) is not int))
+    scope = watched.begin_epoch(Pipeline(), look)
+    # Its functions keep their bare tags, and run out of step with the loop's start-up.
+    of_functions = replace(scope, prefix="", phase=Phase(starting=False))
+    return Epoch(Meter(scope, shown=True), Presence(of_functions))

@@ -1,0 +1,1 @@
+"""The adapter for PyTorch's DataLoader. Importing its modules imports PyTorch."""

@@ -1,0 +1,161 @@
+"""Begins each pass over a watched DataLoader, in the consumer's process.
+
+Every PyTorch-style iterator starts in `_BaseDataLoaderIter.__init__`. That is where a plan is
+slipped into it, to travel to its fetchers in the place of `collate_fn`.
+"""
+
+from __future__ import annotations
+
+import functools
+import multiprocessing
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from torch.utils.data import IterableDataset, dataloader
+
+from statsagg._core.pull import store_of
+from statsagg._probes import machine
+from statsagg._probes.attributes import attributes_of
+from statsagg._probes.meter import Meter
+from statsagg._probes.pipeline import Watched
+from statsagg._probes.presence import Presence
+from statsagg._probes.timer import running
+from statsagg._schema.description import Group, Pipeline, Setting
+from statsagg._watch.adapters.torch_loader.fetcher import Fetching, Plan
+from statsagg._watch.adapters.torch_loader.handover import WORKERS, Receiver
+from statsagg._watch.adapters.torch_loader.survey import Survey
+from statsagg._watch.epoch import Epoch
+from statsagg_writers import warn
+
+_UNSEEN_WORKERS = (
+    "Its workers are threads, or had started before it was watched, so the stages in them are not "
+    "timed. Call statsagg.watch() before the loader is first iterated."
+)
+_REBUILT = (
+    "statsagg: the watched loader {!r} was rebuilt as a new DataLoader, whose waits are not timed. "
+    "Call statsagg.watch() on the loader that the loop iterates, for example on what "
+    "accelerator.prepare() returns."
+)
+
+_taken_apart: dict[int, tuple[weakref.ref[Any], weakref.ref[Any], str]] = {}
+"""By the id of its dataset: that dataset, a watched loader, and its name."""
+
+
+class _Pass(Presence):
+    def __init__(self, engine: Any, watched: Watched) -> None:
+        _plan_iterators()
+        workers = int(engine.num_workers)
+        self.survey = Survey(engine.dataset, engine.batch_sampler is not None, engine.collate_fn)
+        # Workers that live on have their own copy of the dataset, which no change reaches.
+        lasting = engine.persistent_workers and attributes_of(engine).get("_iterator") is not None
+        described = Pipeline("dataloader", opaque=False, batches=True, settings=_settings(engine))
+        scope = watched.begin_epoch(described, None if lasting else self.survey.look)
+        scope.describe(Group(WORKERS, workers, processes=True, setting="num_workers"))
+        for note, worth_a_warning in self.survey.notes.items():
+            scope.note(note, warn=worth_a_warning)
+        super().__init__(scope)
+        self.dataset, self.workers = engine.dataset, workers
+        destination = id(store_of(watched.aggregator) or watched.aggregator)
+        self.receiver = Receiver.at(f"{destination} {watched.name}")
+        self.receiver.begin_epoch(scope, bool(engine.pin_memory))
+        self._deliveries = 0
+        _taken_apart.pop(id(engine.dataset), None)
+
+    def run(self, function: Callable[..., Any], *args: Any) -> Any:
+        if not self.workers:
+            return super().run(function, *args)
+        with self.receiver:
+            result = super().run(function, *args)
+        self._deliveries += function is next
+        if self._deliveries == 1 and not self.receiver.received:
+            self.scope.note(_UNSEEN_WORKERS)
+        return result
+
+
+def iterate(loader: Any, watched: Watched, make_iterator: Callable[[], Any]) -> Any:
+    epoch = watched.fuse().run(_begin, loader, watched) if _is_wanted(loader) else None
+    return make_iterator() if epoch is None else epoch.start(make_iterator)
+
+
+def attached(loader: Any, watched: Watched, method: Any, /, *args: Any, **keywords: Any) -> Any:
+    """Calls a method that may make the loader's first iterator."""
+    engine, call = engine_of(loader), functools.partial(method, *args, **keywords)
+    wanted = _is_wanted(loader) and attributes_of(engine).get("_iterator") is None
+    presence = watched.fuse().run(_Pass, engine, watched) if wanted else None
+    return call() if presence is None else presence.run(call)
+
+
+def engine_of(loader: Any) -> Any:
+    """The loader that does the work: Accelerate's loaders pass it to another."""
+    return attributes_of(loader).get("base_dataloader", loader)
+
+
+def is_a_loaders(presence: Presence) -> bool:
+    return isinstance(presence, _Pass | Fetching)
+
+
+def expect_rebuilding(loader: Any, watched: Watched) -> None:
+    """A framework that reads `collate_fn` may be building a plain loader from the parts."""
+    engine = engine_of(loader)
+    key = id(engine.dataset)
+    with suppress(TypeError):  # Such as for a list.
+        dataset = weakref.ref(engine.dataset, lambda _: _taken_apart.pop(key, None))
+        _taken_apart[key] = dataset, weakref.ref(engine), watched.name
+        _plan_iterators()
+
+
+def _is_wanted(loader: Any) -> bool:
+    """Not if it comes back to itself, as through a framework's wrapper."""
+    current = running.thread.presence
+    within = type(current) is _Pass and current.dataset is engine_of(loader).dataset
+    return not within and not machine.watching_is_off()
+
+
+def _begin(loader: Any, watched: Watched) -> Epoch:
+    presence = _Pass(engine_of(loader), watched)
+    # More lanes would be processes here, so the GIL does not come into it.
+    startup = presence.workers or 1
+    return Epoch(
+        Meter(presence.scope, shown=True, startup_elements=startup, probe_gil=False), presence
+    )
+
+
+@functools.cache
+def _plan_iterators() -> None:
+    """From now on. An iterator that is made outside a watched pass is left as it is."""
+    base: Any = dataloader._BaseDataLoaderIter
+    initialize = base.__init__
+
+    @functools.wraps(initialize)
+    def planning(iterator: Any, loader: Any) -> None:
+        initialize(iterator, loader)
+        current = running.thread.presence
+        if type(current) is _Pass and current.dataset is loader.dataset:
+            address = current.receiver.address if current.workers else None
+            iterator._collate_fn = Plan(
+                iterator._collate_fn, current.scope, address, current.survey
+            )
+        elif (known := _taken_apart.get(id(loader.dataset))) and known[1]() is not loader:
+            _taken_apart.pop(id(loader.dataset), None)
+            warn(_REBUILT.format(known[2]))
+
+    base.__init__ = planning
+
+
+def _settings(engine: Any) -> tuple[tuple[str, Setting], ...]:
+    batch_size = engine.batch_size or attributes_of(engine.batch_sampler).get("batch_size")
+    context = engine.multiprocessing_context or multiprocessing
+    # Asking without `allow_none` would fix the default, and `set_start_method` would then fail.
+    method = isinstance(context, multiprocessing.context.BaseContext) and context.get_start_method()
+    default = multiprocessing.get_start_method(True) or multiprocessing.get_all_start_methods()[0]
+    return (
+        ("num_workers", int(engine.num_workers)),
+        ("batch_size", batch_size if isinstance(batch_size, int) else None),
+        ("prefetch_factor", engine.prefetch_factor and int(engine.prefetch_factor)),
+        ("persistent_workers", bool(engine.persistent_workers)),
+        ("iterable_dataset", issubclass(type(engine.dataset), IterableDataset)),
+        ("pin_memory", bool(engine.pin_memory)),
+        ("start_method", (method or default) if engine.num_workers else None),
+    )

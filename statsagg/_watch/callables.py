@@ -1,0 +1,97 @@
+"""Which Python function a callable runs, and with which of its arguments fixed."""
+
+import functools
+from collections.abc import Iterator
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+
+from statsagg._probes.attributes import class_attribute
+from statsagg._probes.hooks import Bound, can_hook, code_of
+from statsagg._watch.proxy import CACHED_FUNCTION
+from statsagg._watch.stage import is_stage, method_key
+
+_MOST_WRAPPERS = 20
+_PARTIAL_CALL = class_attribute(functools.partial, "__call__")
+
+
+def use_of(target: Any, *args: object) -> tuple[object, Bound] | None:
+    """The function to hook, and how to know this use of it. None if it is not Python code."""
+    keywords: dict[str, object] = {}
+    for _ in range(_MOST_WRAPPERS):
+        kind = type(target)
+        if can_hook(target):
+            return target, _bound(target, args, keywords)
+        if is_stage(target):  # It looks up its own timer.
+            return (method_key(target), {0: args[0]}) if args else (target, {})
+        if kind is MethodType:
+            target, args = target.__func__, (target.__self__, *args)
+        elif kind is CACHED_FUNCTION:  # Only the calls that miss the cache can be seen.
+            target = target.__wrapped__
+        elif (call := class_attribute(kind, "__call__")) is _PARTIAL_CALL:
+            target, args, keywords = target.func, (*target.args, *args), target.keywords | keywords
+        elif type(call) is staticmethod:
+            target = call.__func__
+        elif type(call) is classmethod:
+            target, args = call.__func__, (kind, *args)
+        elif type(call) in (FunctionType, CACHED_FUNCTION) or is_stage(call):
+            target, args = call, (target, *args)
+        else:
+            break
+    return None
+
+
+def code_behind(function: Any) -> CodeType | None:
+    inner = _unwrapped(function)
+    return None if inner is None else code_of(inner)
+
+
+def _unwrapped(function: Any) -> FunctionType | None:
+    for _ in range(_MOST_WRAPPERS):
+        kind = type(function)
+        wraps = is_stage(function) or kind in (FunctionType, CACHED_FUNCTION)
+        if not wraps or (inner := getattr(function, "__wrapped__", None)) is None:
+            break
+        function = inner
+    return function if type(function) is FunctionType else None
+
+
+def names_used_by(kind: type, method: str) -> tuple[str, ...]:
+    """The attributes and globals that a method names, itself or through its helpers."""
+    names: dict[str, None] = {}
+
+    def follow(member: object) -> None:
+        function = _unwrapped(member)
+        for used in _names_in(code_of(function)) if function else ():
+            if used not in names and function is not None:
+                names[used] = None
+                helper = _unwrapped(function.__globals__.get(used))
+                is_beside = helper is not None and helper.__globals__ is function.__globals__
+                follow(class_attribute(kind, used) or (helper if is_beside else None))
+
+    for base in kind.__mro__:
+        if method in vars(base):
+            follow(vars(base)[method])
+            if "super" not in names:
+                break
+    return tuple(names)
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)
+
+
+def _bound(function: FunctionType, args: tuple[object, ...], keywords: dict[str, object]) -> Bound:
+    """As the function receives them. One that has its default value tells nothing."""
+    bound: Bound = dict(enumerate(args))
+    if keywords:
+        code = function.__code__
+        positional = code.co_varnames[: code.co_argcount]
+        defaults = dict(zip(positional[::-1], (function.__defaults__ or ())[::-1], strict=False))
+        defaults |= function.__kwdefaults__ or {}
+        for name, value in sorted(keywords.items(), key=lambda pair: pair[0]):
+            if name not in defaults or defaults[name] is not value:
+                bound[positional.index(name) if name in positional else name] = value
+    return bound
