@@ -1,4 +1,4 @@
-"""Runs the benchmarks, or those named, and prints the table in docs/performance.md."""
+"""Runs the benchmarks, or those named, and prints a row for each result."""
 
 import importlib
 import subprocess
@@ -12,6 +12,9 @@ TOPICS = [
     "watch",
     "soak",
     "predictions",
+    "real_predictions",
+    "lines",
+    "casebook.runner",
     "logdirs",
     "profiles",
 ]

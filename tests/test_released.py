@@ -10,13 +10,13 @@ import statsagg as sa
 from watch.scripts import python
 
 DATA = Path(__file__).parent / "data"
-WORDING = ("verdict", "advice")
+JUDGEMENTS = ("verdict", "advice", "what_if")  # These improve. What was measured stays.
 
 
 def assert_holds(now, then):
     """Keys may have been added."""
     if isinstance(then, dict):
-        for key in then.keys() - WORDING:
+        for key in then.keys() - JUDGEMENTS:
             assert_holds(now[key], then[key])
     elif isinstance(then, list):
         for pair in zip(now, then, strict=True):

@@ -18,7 +18,8 @@ from statsagg._diagnosis import units
 from statsagg._diagnosis.report import Report
 
 _PIPED_WIDTH = 200
-_MOST_HOSTS = 8
+_MOST_HOSTS, _MOST_LINES = 8, 5
+_HOT_SHARE = 0.05  # Less is within the error of sampling.
 _SHOWN_SHARE = 0.005  # Less would round to nothing.
 
 
@@ -47,12 +48,22 @@ def progress(what: str) -> Iterator[Callable[[float], None]]:
 def print_reports(out: Console, reports: Sequence[Report]) -> None:
     for report in reports:
         found = report.to_dict()
-        colour = "red" if report.input_bound else "green" if found["enough_data"] else "yellow"
+        colour = (
+            "red"
+            if report.input_bound or report.findings
+            else "green"
+            if found["enough_data"]
+            else "yellow"
+        )
         out.print(plain(report.verdict, f"bold {colour}"), soft_wrap=not out.is_terminal)
         if report.pipeline:
             out.print(plain(_summary(found), "dim"), soft_wrap=not out.is_terminal)
         if found["stages"]:
             out.print(_stages(found))
+        if lines := _lines(report):
+            out.print(lines)
+        if found["workers"] and report.findings:
+            out.print(_workers(found))
         if len(found["hosts"]) > 1:
             out.print(_hosts(found))
         for line in (*report.advice, *found["notes"]):
@@ -91,7 +102,11 @@ def _summary(found: dict[str, Any]) -> str:
     if found["throughput"]:
         wait, step = (units.duration(found[key]) for key in ("wait_secs", "consumer_secs"))
         parts += [units.rate(found["throughput"], unit), f"wait {wait} + step {step}"]
-    return " | ".join([*parts, f"start-up {units.duration(found['startup_secs'])}"])
+    large = (
+        what for what, secs in found["startup_parts"].items() if secs > found["startup_secs"] / 4
+    )
+    on = f" ({listed})" if (listed := ", ".join(large)) else ""
+    return " | ".join([*parts, f"start-up {units.duration(found['startup_secs'])}{on}"])
 
 
 def _stages(found: dict[str, Any]) -> Table:
@@ -119,14 +134,54 @@ def _stages(found: dict[str, Any]) -> Table:
             style="bold" if is_blamed else "",
         )
     if found["throughput"]:
-        rest = {"(consumer's step)": found["consumer_secs"]}
+        pauses = found["pause_secs"] * (found["pause_secs"] * found["throughput"] >= _SHOWN_SHARE)
+        rest = {"(consumer's step)": found["consumer_secs"] - pauses}
+        if pauses:
+            rest["(pauses)"] = pauses
         if found["statsagg_secs"] * found["throughput"] >= _SHOWN_SHARE:
             rest["(statsagg)"] = found["statsagg_secs"]
         if found["input_bound"]:
-            rest["(remainder)"] = max(0.0, found["remainder_secs"])
+            rest["(remainder)"] = max(
+                0.0, found["remainder_secs"] - pauses * bool(found["limiting_group"])
+            )
         for what, time in rest.items():
             share = units.percent(time * found["throughput"])
             table.add_row(what, "", secs(time), "", "", "", share, style="dim")
+    return table
+
+
+def _lines(report: Report) -> Table | None:
+    spots = [spot for spot in report.hot_spots if spot.location and spot.share >= _HOT_SHARE]
+    table = _table("Hot line", "Share of work")
+    for spot in spots[:_MOST_LINES]:
+        where = plain(f"{spot.location} in {spot.function}", "dim")
+        callee = plain(f"  -> {spot.callee}" if spot.callee else "", "dim")
+        source = Text("\n  ") + plain(spot.source) if spot.source else Text()
+        table.add_row(where + source + callee, units.percent(spot.share))
+    return table if spots else None
+
+
+def _workers(found: dict[str, Any]) -> Table:
+    def cell(value: float | None, show: Callable[[float], str] = units.number) -> str:
+        return "" if value is None else show(value)
+
+    table = _table(
+        "Worker", "Items", "Per batch", "CPU", "Other threads", "Private memory", "Files"
+    )
+    workers = sorted(found["workers"], key=lambda each: (not each["exit_code"], -each["secs"]))
+    for each in sorted(workers[:_MOST_HOSTS], key=lambda each: each["worker"]):
+        table.add_row(
+            f"{each['worker']}" + (f", ended with {code}" if (code := each["exit_code"]) else ""),
+            cell(each["items"]),
+            *(
+                cell(each[key] or None, units.duration)
+                for key in ("secs", "thread_cpu_secs", "pool_cpu_secs")
+            ),
+            cell(each["private_bytes"], units.size),
+            cell(each["open_files"]),
+        )
+    if len(workers) > _MOST_HOSTS:
+        table.add_row(f"and {len(workers) - _MOST_HOSTS} quicker ones", style="dim")
     return table
 
 

@@ -23,13 +23,22 @@ class Clock(NamedTuple):
     process_cpu: Callable[[], float] = time.process_time
     core_queue: Callable[[], tuple[float, float] | None] = _core_queue
     """How long this thread has run, and queued for a core, where the system says."""
+    is_real: bool = True
+    """Stacks are sampled only by the real one."""
+
+    def is_coarse(self) -> bool:
+        """Whether CPU time advances in ticks, as under gVisor. Only sums are then true."""
+        return self.is_real and self.thread_cpu() == self.thread_cpu()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return current, ()
 
 
-_current = Clock()
+_current: Clock | None = None
 
 
 def current() -> Clock:
-    return _current
+    return _current or Clock(thread_cpu=time.thread_time, process_cpu=time.process_time)
 
 
 @contextlib.contextmanager

@@ -18,7 +18,7 @@ from statsagg._schema.description import Description, assembled
 
 
 def in_pipeline(series: Series) -> bool:
-    return bool(series.pipeline or series.stage or series.part)
+    return bool(series.pipeline or series.stage or series.part or series.at)
 
 
 def by_stretch(values: Values) -> dict[Key, Values]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from statsagg._core import histogram
 from statsagg._core.histogram import Histogram
 from statsagg._schema.description import Part
+from statsagg._schema.samples import Site, Stall
 
 EARLIER = -1
 """The stretch that stands for all those that are too old to be diagnosed."""
@@ -47,6 +48,8 @@ class Series(NamedTuple):
     stretch: int = 0
     part: Part | None = None
     """A part of the pipeline's description. It is a scalar, whose time says when it was given."""
+    at: Site | Stall | None = None
+    """The place in the code that it is about."""
 
     @property
     def key(self) -> Key:
@@ -99,4 +102,6 @@ def since(later: Values, earlier: Values) -> Values:
             change[series] = histogram.since(value, before)
         elif series.kind is Kind.COUNTER and isinstance(value, float) and isinstance(before, float):
             change[series] = value - before
+        elif series.at is not None and value == before:  # A stall that was over by then.
+            del change[series]
     return change

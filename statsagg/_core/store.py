@@ -18,6 +18,7 @@ import numpy as np
 
 from statsagg._core import blocks, exchange, segments
 from statsagg._core.notices import Notices
+from statsagg._core.places import with_fewer_places
 from statsagg._core.progress import in_pipeline
 from statsagg._core.recorders import DISCARD, RECORDERS, BlockRecorder, Loan, Recorder
 from statsagg._core.series import EARLIER, Key, Kind, Series, Value, Values, add_into
@@ -63,11 +64,14 @@ class Store:
         self._exchange: exchange.Share | None = None
         self._totals: Values = {}
         """What finished children and dropped recorders left."""
+        self._collected = False
 
     def recorder(self, series: Series, scale: float = 1.0) -> Recorder:
         """A recorder for one writer. Raises ValueError if a name has another kind already."""
         if series not in self._free and not self._admit(series, check_kinds=True):
             return DISCARD
+        if series.at is not None:
+            self._free.setdefault(series, [])
         allocate = functools.partial(self._allocate, series, scale)
         recorder = RECORDERS[series.kind](self._free.get(series, []), allocate)
         # Unlike a WeakSet, this cannot be caught in mid-iteration by a fork.
@@ -80,6 +84,8 @@ class Store:
         with self._children_lock:
             running = self._read_children(running_too=True)
             with self._lock:
+                self._totals = with_fewer_places(self._totals)
+                self._collected = not (running or self._blocks)
                 values, in_use = self._totals.copy(), self._blocks.copy()
         add_into(values, running)
         for series, owned in in_use.items():
@@ -121,6 +127,8 @@ class Store:
         if self._children_lock.acquire(blocking=False):
             try:
                 self._read_children(running_too=False)
+                with self._lock:
+                    self._totals = with_fewer_places(self._totals)
             finally:
                 self._children_lock.release()
 
@@ -132,12 +140,18 @@ class Store:
             self._exchange = None
 
     @property
+    def is_quiet(self) -> bool:
+        """Whether nothing can have been recorded since the last `collect`."""
+        writers = self._blocks or (self._exchange and next(self._exchange.segments(), None))
+        return not writers and self._collected
+
+    @property
     def feeds_parent(self) -> bool:
         return self._parent is not None
 
     def _admit(self, series: Series, *, check_kinds: bool) -> bool:
         with self._lock:
-            if series in self._free:
+            if series in self._free or series.at is not None:  # Their probes bound those.
                 return True
             shown_as = Kind.HISTOGRAM if series.kind is Kind.HISTOGRAM else Kind.SCALAR
             # A filter's counter has its stage's name, which is also a natural tag to put after it.
@@ -183,6 +197,8 @@ class Store:
                     self._blocks[series] = others
                 else:
                     del self._blocks[series]
+                    if series.at is not None:
+                        del self._free[series]
 
     def _memory(self, size: int) -> mmap.mmap:
         reason = "it is on another host, has ended, or has no temporary space"
@@ -214,12 +230,13 @@ class Store:
     def _keep(self, pairs: Iterable[tuple[Series, Value]]) -> None:
         for series, value in pairs:
             if self._is_forgotten(series.key):
-                if series.tag is None and series.counter is None and series.label:
+                if series.at or (series.tag is None and series.counter is None and series.label):
                     continue
                 series = series._replace(stretch=EARLIER, part=None)
             if series.kind is not Kind.STALL and self._admit(series, check_kinds=False):
                 with self._lock:
                     add_into(self._totals, [(series, value)])
+                    self._collected = False
 
     def _is_forgotten(self, key: Key) -> bool:
         return EARLIER < key.stretch <= self._forgotten.get(key.pipeline, EARLIER)

@@ -20,9 +20,26 @@ STARTUP_TIME = "startup_time"
 BUSY_SHARE = "busy_share"
 WAIT_SHARE = "wait_share"
 THROUGHPUT = "throughput"
+CALL_TIME = "time"
+ITEMS = "items"
+THREAD_CPU = "thread_cpu_time"
+POOL_CPU = "pool_cpu_time"
+POOL_THREADS = "pool_threads"
+THREADS = "threads"
+ALLOWED_CORES = "allowed_cores"
+PRIVATE_MEMORY = "private_memory"
+MEMORY_LIMIT = "memory_limit"
+MEMORY_LEFT = "memory_left"
+OPEN_FILES = "open_files"
+OPEN_FILES_LIMIT = "open_files_limit"
+SHM_USED = "shm_used"
+SHM_LIMIT = "shm_limit"
+EXIT_CODE = "exit_code"
 
 CONSUMER = "consumer"
 """The stage under which the loop that takes the elements records."""
+MAIN = "main"
+"""The stage under which the consumer's process records its health."""
 PARSING_LABEL = "trainer"
 
 # Measures without a tag, for diagnosis and for steps. Times are seconds.
@@ -36,9 +53,19 @@ ENDING_SECS = "ending_secs"
 PRODUCED = "produced"
 CONSUMED = "consumed"
 EPOCHS = "epochs"
+EMPTY_EPOCHS = "empty_epochs"
+TENSORS = "tensors"
+OBJECTS = "objects"
 STALL = "stall"
 GIL_HELD_SECS = "gil_held_secs"
 GIL_CPU_SECS = "gil_cpu_secs"
+SAMPLED_SECS = "sampled_secs"
+STALLED_SECS = "stalled_secs"
+STARTING_SECS = "starting_secs"
+LOOP_CPU_SECS = "loop_cpu_secs"
+LAST_ITEM = "last_item"
+AFFINITY = "affinity"
+RISE, RISE_A_SECOND = "rise", "rise_a_second"  # Labels.
 DESCRIPTION = "description"
 GIVEN_STEP = "given_step"
 SET_STEP = "set_step"
@@ -71,6 +98,20 @@ MEANINGS = {
     BUSY_SHARE: Meaning("Busy time of this worker over its time", "share, 0 to 1"),
     WAIT_SHARE: Meaning("Time that the consumer waited, of the period", "share, 0 to 1"),
     THROUGHPUT: Meaning("What the consumer got in the period", "elements a second"),
+    ITEMS: Meaning("Running total of the items that this process has fetched", "items"),
+    THREAD_CPU: Meaning("Running total of the fetching thread's CPU time", "seconds"),
+    POOL_CPU: Meaning("Running total of other threads' CPU time during fetches", "seconds"),
+    POOL_THREADS: Meaning("Size of this native library's thread pool", "threads"),
+    THREADS: Meaning("Threads in this process", "threads"),
+    ALLOWED_CORES: Meaning("Cores that the fetching thread may run on", "cores"),
+    PRIVATE_MEMORY: Meaning("Memory that this process shares with no other", "bytes"),
+    MEMORY_LIMIT: Meaning("Memory of the machine, or of the cgroup if less", "bytes"),
+    MEMORY_LEFT: Meaning("Memory that can still be taken within that limit", "bytes"),
+    OPEN_FILES: Meaning("Descriptors that this process holds", "descriptors"),
+    OPEN_FILES_LIMIT: Meaning("Descriptors that this process may hold", "descriptors"),
+    SHM_USED: Meaning("Use of /dev/shm by all processes", "bytes"),
+    SHM_LIMIT: Meaning("Size of /dev/shm", "bytes"),
+    EXIT_CODE: Meaning("How this worker ended; below 0, the signal that killed it", "code"),
     FEATURES: Meaning("Features in one Example, requested or not", "features"),
     FEATURE_VALUES: Meaning("Values read from one Example", "values"),
     EXAMPLES: Meaning("Examples parsed", "examples"),
@@ -89,6 +130,11 @@ def prefixed(prefix: str, name: str) -> str:
 
 def stage_tag(stage: str, measure: str) -> str:
     return f"record_latency::{stage}" if measure == LATENCY else f"{stage}::{measure}"
+
+
+def worker_name(number: int) -> str:
+    """The stage under which a worker records its health."""
+    return f"worker_{number}"
 
 
 def counter_name(counter_prefix: str, prefix: str, name: str) -> str:

@@ -136,7 +136,7 @@ class Site:
         return Site(root, self._inner, self._inner.names.assign(root, self.name))
 
     def timer(self, *, shown: bool = False) -> Timer | None:
-        return Timer(self.scope, self._stage, shown=shown) if self.scope else None
+        return Timer(self.scope, self._stage, tag="" if shown else None) if self.scope else None
 
     def caller(self, *, shown: bool = False) -> Call:
         """Calls a function with a tuple of arguments, and times that as this stage's work."""
@@ -150,7 +150,7 @@ class Site:
         place, name, order = self._place, f"{self.name} stacking", self._stage.order
         stage = Stage(name, Role.BATCH, None, order, place.group, feeds=place.feeds)
         self.scope.describe(stage)
-        return Timer(self.scope, stage, shown=False).call
+        return Timer(self.scope, stage, tag=None).call
 
     def recorder(self, kind: Kind, measure: str, tag: str | None = None) -> Recorder:
         return self.scope.recorder(kind, self.name, measure, tag=tag) if self.scope else DISCARD

@@ -12,9 +12,10 @@ from statsagg._dataset.failure import END, Elements, Failure
 from statsagg._dataset.graph import Node, Place, Site, attach, upstream_first
 from statsagg._dataset.options import StatsOptions
 from statsagg._dataset.stop import Stop, Stopped
-from statsagg._probes import machine
+from statsagg._probes import machine, sampler, vitals
 from statsagg._probes.meter import Meter
 from statsagg._probes.pipeline import Look, Origin, Purpose, Watched, name_for
+from statsagg._probes.presence import Presence
 from statsagg._probes.scope import Scope
 from statsagg._schema.description import Pipeline
 
@@ -33,6 +34,9 @@ class DatasetIterator:
         self._stop = Stop()
         self._elements = Site(root, place, place.names.assign(root, "")).open(self._stop)
         self._meter = Meter(scope, shown=watched is not None) if scope else None
+        self._presence = Presence(scope) if scope else None  # Its stages' timers do the rest.
+        if scope and scope.shown and self._presence:
+            sampler.sample(self._presence, vitals.of_the_main_process(scope) if watched else None)
         self._lock = threading.RLock()
         self._interrupted = False
         # A finalizer's arguments are never garbage, and the stages may refer to this iterator.
@@ -63,6 +67,8 @@ class DatasetIterator:
                 meter.fuse.run(meter.pause)
             if element is not END:
                 raise element.take()
+            if meter is not None and not self._stop.requested:
+                meter.fuse.run(meter.run_dry)
             self.close()
             if self._interrupted:  # Ending quietly would pass for the end of the data.
                 raise RuntimeError("this iterator was interrupted; start a new one with iter()")
@@ -70,7 +76,7 @@ class DatasetIterator:
 
     def close(self) -> None:
         """End the pass and its threads. Closing again is harmless."""
-        self._meter = None
+        self._meter = self._presence = None
         self._finalizer.detach()
         _close(*self._ending)
 

@@ -55,7 +55,9 @@ def models_from_histories(
             if (model := models.get((host, name or FUNCTIONS))) is not None:
                 under_way = any(point.elements for point in history.progress if point.time <= start)
                 timeline = _timeline(launches, host, name)
-                placed.append((replace(model, timeline=timeline, under_way=under_way), job))
+                placed.append(
+                    (replace(model, timeline=timeline, under_way=under_way, job=str(job)), job)
+                )
     return _told_apart(placed)
 
 

@@ -111,6 +111,7 @@ def _time_consumer(host: str, epochs: list[Epoch], waiting: Spans) -> PipelineMo
         startup_secs=startup_ps / 1e12,
         startup_elements=startup_elements,
         epochs=len(epochs),
+        startup_parts={"the first element": startup_ps / 1e12},
     )
 
 

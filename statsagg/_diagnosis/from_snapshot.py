@@ -7,7 +7,8 @@ from statsagg._core.histogram import Histogram, buckets
 from statsagg._core.progress import by_stretch
 from statsagg._core.series import Key, Series, Values, add_into
 from statsagg._core.snapshot import Timelines
-from statsagg._diagnosis.finding import needed_secs, paced_secs
+from statsagg._diagnosis.health import health_of, health_of_workers, startup_parts
+from statsagg._diagnosis.judgement import needed_secs, paced_secs
 from statsagg._diagnosis.measurements import ALWAYS, STARTUP, Measurements
 from statsagg._diagnosis.model import GroupModel, PipelineModel
 from statsagg._diagnosis.recorded_stages import model_stages
@@ -72,11 +73,15 @@ def _model(key: Key, recorded: Measurements) -> PipelineModel:
     sizes = recorded.histogram(tags.CONSUMER, tags.BYTES)
     mean_bytes = sizes.mean if sizes.count else None
     stages, groups = model_stages(recorded, elements, elements + startups.count, mean_bytes)
-    sampled = consumer(tags.CONSUMED)
+    sampled, loop_cpu = (
+        consumer(tags.CONSUMED),
+        recorded.by_label(tags.CONSUMER, tags.LOOP_CPU_SECS),
+    )
     # Where there may be workers, finding the end is mostly stopping them, which goes with starting.
     ending = consumer(tags.ENDING_SECS)
     alone = not described.opaque and not (workers and workers.size)
     stopping = 0.0 if elements and alone else ending
+    stopped = stopping + recorded.total(tags.CONSUMER, tags.ENDING_SECS, STARTUP)
     model = PipelineModel(
         name=key.pipeline or FUNCTIONS,
         host=key.host,
@@ -86,7 +91,7 @@ def _model(key: Key, recorded: Measurements) -> PipelineModel:
         elements=elements,
         wait_secs=recorded.secs(tags.CONSUMER, tags.WAIT_TIME) + (ending - stopping),
         consumer_secs=step_secs * elements,
-        startup_secs=recorded.secs(tags.CONSUMER, tags.STARTUP_TIME, STARTUP) + stopping,
+        startup_secs=recorded.secs(tags.CONSUMER, tags.STARTUP_TIME, STARTUP) + stopped,
         startup_elements=startups.count,
         longest_startup_secs=max(0.0, startups.max / tags.scale_of(tags.STARTUP_TIME)),
         epochs=int(consumer(tags.EPOCHS)),
@@ -97,9 +102,18 @@ def _model(key: Key, recorded: Measurements) -> PipelineModel:
         watching_secs=consumer(tags.WATCHING_SECS),
         worker_setting=workers.setting if workers else "",
         notes=recorded.description.notes,
+        loop_cpu_secs=loop_cpu[""] / sampled if sampled and "" in loop_cpu else None,
+        tensors=consumer(tags.TENSORS) / (sizes.count or 1),
+        objects=consumer(tags.OBJECTS) / (sizes.count or 1),
+        empty_epochs=int(consumer(tags.EMPTY_EPOCHS)),
+        sites=recorded.sites(),
+        stalls=recorded.stalls(),
+        main=health_of(recorded, tags.MAIN),
+        health=health_of_workers(recorded, workers),
     )
     if described.opaque and key.pipeline:
         model = _with_guessed_threads(model, recorded)
+    model = replace(model, startup_parts=startup_parts(model, recorded, stopped))
     return _without_waits_for_workers(replace(model, pause_secs=_pause_secs(model, steps)))
 
 

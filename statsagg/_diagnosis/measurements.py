@@ -7,6 +7,8 @@ from statsagg._core.descriptions import upgraded
 from statsagg._core.histogram import EMPTY, Histogram, combine
 from statsagg._core.progress import description_in
 from statsagg._core.series import Reading, Series, Value, Values
+from statsagg._diagnosis.model import StallModel
+from statsagg._schema.samples import Site, Stall
 
 STEADY, STARTUP, ALWAYS = (False,), (True,), (False, True)
 Phases = tuple[bool, ...]
@@ -39,8 +41,31 @@ class Measurements:
         return sum(self.by_label(stage, measure, phases).values())
 
     def latest(self, stage: str, measure: str) -> float | None:
-        readings = [v for _, v in self._find(stage, measure, ALWAYS) if isinstance(v, Reading)]
-        return max(readings).value if readings else None
+        return self.latest_by_label(stage, measure).get("")
+
+    def latest_by_label(self, stage: str, measure: str) -> dict[str, float]:
+        """In the order in which they were set."""
+        found = self._find(stage, measure, ALWAYS)
+        readings = sorted((v, s.label) for s, v in found if isinstance(v, Reading))
+        return {label: reading.value for reading, label in readings}
+
+    def latest_label(self, stage: str, measure: str) -> str:
+        return next(reversed(self.latest_by_label(stage, measure)), "")
+
+    def sites(self) -> dict[Site, float]:
+        found = ((series.at, secs) for series, secs in self._find("", tags.SAMPLED_SECS, ALWAYS))
+        return {at: v for at, v in found if isinstance(at, Site) and isinstance(v, float) and v > 0}
+
+    def stalls(self) -> tuple[StallModel, ...]:
+        """Oldest first."""
+        found = self._find("", tags.STALLED_SECS, ALWAYS)
+        going_on = {series.at: secs for series, secs in found if isinstance(secs, float)}
+        stalls = (
+            StallModel(series.at, going_on.get(series.at, value.value), series.at in going_on)
+            for series, value in found
+            if isinstance(series.at, Stall) and isinstance(value, Reading)
+        )
+        return tuple(sorted(stalls, key=lambda each: each.stall.began))
 
     def _find(self, stage: str, measure: str, phases: Phases) -> list[tuple[Series, Value]]:
         return [p for p in self._values.get((stage, measure), ()) if p[0].startup in phases]

@@ -7,11 +7,13 @@ Times are seconds of steady state for each element that the consumer received.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from statsagg._core.bottleneck_type import BottleneckType
 from statsagg._core.histogram import Histogram
 from statsagg._core.series import Progress
 from statsagg._schema.description import CONSUMER, Pipeline, Role
+from statsagg._schema.samples import Site, Stall
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,52 @@ class GroupModel:
     """How much longer computing took for having to queue for a core."""
     lane_secs: Mapping[int, float] = field(default_factory=dict)
     """For workers: the time that each took to make one element."""
+    uneven_lanes: float | None = None
+    """If some workers had little to do: how many full ones they amounted to."""
+
+    @property
+    def working_lanes(self) -> float:
+        return self.uneven_lanes or self.lanes
+
+
+class Rise(NamedTuple):
+    """A steady one, over the later part of a process's life."""
+
+    amount: float = 0.0
+    per_sec: float = 0.0
+
+
+@dataclass(frozen=True)
+class Health:
+    """One process at its last reading. Its fields are keys of the report. None is unknown."""
+
+    items: int | None = None
+    batches: int | None = None
+    busy_secs: float | None = None
+    fetching_secs: float = 0.0
+    """How long it has been making its present batch."""
+    last_item: int | None = None
+    thread_cpu_secs: float | None = None
+    pool_cpu_secs: float | None = None
+    pools: Mapping[str, int] = field(default_factory=dict)
+    threads: int | None = None
+    affinity: list[int] | None = None
+    private_bytes: int | None = None
+    private_bytes_rise: Rise = field(default_factory=Rise)
+    memory_left_bytes: int | None = None
+    memory_limit_bytes: int | None = None
+    open_files: int | None = None
+    open_files_rise: Rise = field(default_factory=Rise)
+    open_files_limit: int | None = None
+    shm_used_bytes: int | None = None
+    shm_limit_bytes: int | None = None
+    exit_code: int | None = None
+
+
+class StallModel(NamedTuple):
+    stall: Stall
+    secs: float
+    ongoing: bool
 
 
 @dataclass(frozen=True)
@@ -98,6 +146,60 @@ class PipelineModel:
     """Whether all its work was seen, so that no time is left to blame on what was not."""
     notes: tuple[str, ...] = ()
     timeline: tuple[Progress, ...] = ()
+    loop_cpu_secs: float | None = None
+    """For each element: the CPU time of the consumer's own thread."""
+    tensors: float = 0.0
+    objects: float = 0.0
+    """In each element: tensors, and other things that are pickled one by one."""
+    empty_epochs: int = 0
+    startup_parts: Mapping[str, float] = field(default_factory=dict)
+    sites: Mapping[Site, float] = field(default_factory=dict)
+    """The working time that was sampled at each."""
+    stalls: tuple[StallModel, ...] = ()
+    main: Health = field(default_factory=Health)
+    health: Mapping[int, Health] = field(default_factory=dict)
+    """Of each worker."""
+    job: str = ""
+    """Tells apart the pipelines of different jobs in one logdir."""
+
+    @property
+    def worker_count(self) -> int:
+        return 0 if self.workers is None else self.groups[self.workers].lanes
+
+    @property
+    def is_stream(self) -> bool:
+        """Whether its workers choose their own share of the data."""
+        return bool(self.settings.get("iterable_dataset"))
+
+    @property
+    def pinned_to(self) -> list[int] | None:
+        """The cores that the workers may use, if those are fewer than they and the job have."""
+        affinities = [each.affinity for each in self.health.values()]
+        allowed = sorted({core for cores in affinities for core in cores or ()})
+        enough = min(self.worker_count, int(self.cores or 0))
+        return allowed if all(affinities) and 0 < len(allowed) < enough else None
+
+    @property
+    def job_secs(self) -> float:
+        """The consumer's work on start-up elements is taken to be as usual."""
+        return self.ran_secs + self.startup_elements * self.step_secs
+
+    @property
+    def step_cpu_secs(self) -> float:
+        """For each element: what the consumer's step computes, on all its threads.
+
+        Idle OpenMP threads spin. Working ones have the consumer's thread beside them.
+        """
+        in_process = sum(s.cpu_secs or 0.0 for s in self.stages if s.group != self.workers)
+        rest = max(0.0, (self.process_cpu_secs or 0.0) - in_process)
+        if self.loop_cpu_secs is None:
+            return rest
+        own = self.loop_cpu_secs - sum(s.cpu_secs or 0.0 for s in self.stages_in(CONSUMER))
+        own = min(max(0.0, own), self.step_secs)
+        return min(rest, own * max(1.0, self.cores or 1.0)) if own > self.step_secs / 2 else own
+
+    def computes(self, stage: StageModel) -> bool:
+        return (stage.cpu_secs or 0.0) * self.groups[stage.group].stretch > stage.own_secs / 2
 
     @property
     def cores(self) -> float | None:
@@ -167,4 +269,4 @@ class PipelineModel:
 
     def paced_secs(self, stage: StageModel) -> float:
         """The part of the period that it takes, given the lanes that it runs on."""
-        return stage.own_secs / self.groups[stage.group].lanes
+        return stage.own_secs / self.groups[stage.group].working_lanes

@@ -22,6 +22,8 @@ _TYPES = {
     ),
 }
 _LARGE_BATCH_BYTES = 4e6
+_NOTICEABLE, _NOTICEABLE_SECS = 0.01, 0.02
+_UNEVEN, _ENOUGH_BATCHES = 0.7, 6  # Of the workers. Fewer batches than that never divide evenly.
 
 
 def model_stages(
@@ -32,11 +34,12 @@ def model_stages(
     phases: Phases = STEADY,
 ) -> tuple[tuple[StageModel, ...], dict[str, GroupModel]]:
     """The stages, each after its inputs, and their groups."""
+    infos = [info for info in recorded.description.stages if not _is_negligible(recorded, info)]
     described = {group.name: group for group in recorded.description.groups}
-    in_use = dict.fromkeys([CONSUMER, *(stage.group for stage in recorded.description.stages)])
+    in_use = dict.fromkeys([CONSUMER, *(stage.group for stage in infos)])
     groups = {name: _group(recorded, described.get(name, Group(name))) for name in in_use}
     stages = {}
-    for info in recorded.description.stages:
+    for info in infos:
         in_workers = groups[info.group].processes
         if divisor := _divisor(recorded, described, info.group, elements):
             stage = _stage(recorded, info, phases, divisor)
@@ -52,7 +55,32 @@ def model_stages(
                 stage, pool=info.pool, threads=max(1, groups[info.pool].lanes // copies)
             )
         stages[info.name] = stage
-    return _connect(recorded, stages), groups
+    return _connect(recorded, infos, stages), groups
+
+
+def _is_negligible(recorded: Measurements, stage: Stage) -> bool:
+    """Every job samples and collects garbage. That gets a row only where it costs something."""
+    if stage.role not in (Role.SAMPLER, Role.COLLECTOR):
+        return False
+    times = (tags.WAIT_TIME, tags.STEP_TIME, tags.STARTUP_TIME)
+    ran_secs = sum(recorded.secs(tags.CONSUMER, measure, ALWAYS) for measure in times)
+    return _own_secs(recorded, stage.name, ALWAYS) < max(_NOTICEABLE_SECS, _NOTICEABLE * ran_secs)
+
+
+def _uneven_lanes(recorded: Measurements, group: Group) -> float | None:
+    """A slow worker delivers little too, but is as busy as the others."""
+    shares = [
+        recorded.by_label(group.name, each, ALWAYS).values()
+        for each in (tags.PRODUCED, tags.BUSY_SECS)
+    ]
+    if (
+        not group.processes
+        or max(shares[0], default=0) < _ENOUGH_BATCHES
+        or min(min(each, default=-1) for each in shares) < 0
+    ):
+        return None
+    lanes = max(sum(each) / (max(each) or 1) for each in shares)
+    return lanes if lanes < _UNEVEN * group.size else None
 
 
 def _group(recorded: Measurements, group: Group) -> GroupModel:
@@ -61,7 +89,13 @@ def _group(recorded: Measurements, group: Group) -> GroupModel:
     stretch = 1 + recorded.total(name, tags.QUEUED_SECS) / running if running > 0 else 1.0
     busy, made = (recorded.by_label(name, measure) for measure in (tags.BUSY_SECS, tags.PRODUCED))
     lane_secs = {int(lane): secs / made[lane] for lane, secs in busy.items() if made.get(lane)}
-    return GroupModel(max(1, group.size), group.processes, stretch, dict(sorted(lane_secs.items())))
+    return GroupModel(
+        max(1, group.size),
+        group.processes,
+        stretch,
+        dict(sorted(lane_secs.items())),
+        _uneven_lanes(recorded, group),
+    )
 
 
 def _divisor(recorded: Measurements, groups: dict[str, Group], name: str, elements: int) -> float:
@@ -87,7 +121,7 @@ def _divisor(recorded: Measurements, groups: dict[str, Group], name: str, elemen
 def _stage(recorded: Measurements, info: Stage, phases: Phases, divisor: float) -> StageModel:
     name = info.name
     durations = recorded.histogram(name, tags.EXECUTION_TIME, phases)
-    if info.role is Role.HANDOVER:  # One call a batch, on a thread that is out of step.
+    if info.role in (Role.HANDOVER, Role.PINNING, Role.SAMPLER):  # One call a batch, out of step.
         divisor = durations.count
     each = 1 / divisor if divisor else 0.0
     own = _own_secs(recorded, name, phases)
@@ -120,9 +154,10 @@ def _own_secs(recorded: Measurements, stage: str, phases: Phases) -> float:
     return max(0.0, recorded.secs(stage, tags.EXECUTION_TIME, phases) - nested)
 
 
-def _connect(recorded: Measurements, stages: dict[str, StageModel]) -> tuple[StageModel, ...]:
+def _connect(
+    recorded: Measurements, infos: list[Stage], stages: dict[str, StageModel]
+) -> tuple[StageModel, ...]:
     """Fills in `inputs`, leaves out the stats ops, and gives their sizes to the stage before."""
-    infos = recorded.description.stages
     inputs: defaultdict[str, list[str]] = defaultdict(list)
     for info in infos:
         if info.feeds is not None:

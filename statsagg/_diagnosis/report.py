@@ -11,15 +11,25 @@ from typing import Any
 from statsagg._core import arguments
 from statsagg._core.bottleneck_type import BottleneckType
 from statsagg._core.display import Displayable
-from statsagg._diagnosis import advice, finding, units, verdict
-from statsagg._diagnosis.finding import Cause, Finding
-from statsagg._diagnosis.model import GroupModel, PipelineModel, StageModel
-from statsagg._diagnosis.throughput import Change, Predictor
+from statsagg._diagnosis import findings, judgement, verdict
+from statsagg._diagnosis.judgement import Judgement, State
+from statsagg._diagnosis.model import (
+    GroupModel,
+    Health,
+    PipelineModel,
+    Rise,
+    StageModel,
+    StallModel,
+)
+from statsagg._diagnosis.rules.case import FATAL, Case, Draft
+from statsagg._diagnosis.spots import hot_spots
+from statsagg._diagnosis.throughput import Change
 from statsagg._schema.description import CONSUMER, Pipeline
 from statsagg._schema.places import naturally
 from statsagg_writers.arguments import as_float
 
 WAIT_THRESHOLD = 0.05
+_SPOTS_OF_A_HOST = 5
 _NOTHING = PipelineModel("", "", Pipeline(), (), {CONSUMER: GroupModel()}, 0, 0.0, 0.0, epochs=0)
 
 
@@ -57,25 +67,31 @@ class Report(Displayable):
     """What `diagnose` found. With several hosts, the figures are those of the worst, `host`."""
 
     def __init__(
-        self, models: Sequence[PipelineModel], pipelines: list[str], threshold: float
+        self,
+        models: Sequence[PipelineModel],
+        pipelines: list[str],
+        threshold: float,
+        beside: Sequence[Sequence[PipelineModel]] = (),
     ) -> None:
-        in_order = sorted(models, key=lambda model: naturally(model.host))
-        self._findings = [finding.examine(model, threshold) for model in in_order]
-        found = self._finding = finding.deciding(self._findings)
-        model = found.model
-        self._straggles = finding.is_straggler(found, self._findings)
-        self._sweep = advice.sweep(found)
+        """`beside` has the job's other pipelines, whose losses this report should not hide."""
+        self._hosts, self._case, drafts = _examined(models, threshold)
+        judged, model = self._case.judged, self._case.model
+        drafts = findings.ranked(_with_others(model, drafts, beside, threshold))
 
         self.pipeline = model.name
         self.pipelines = pipelines
         self.host = model.host
-        self.verdict = verdict.verdict(found, several_hosts=len(models) > 1)
-        self.input_bound = found.bottleneck is not None
-        self.wait_fraction = found.wait_fraction
-        self.throughput = _throughput(model)
-        self.stages = [_stage_report(model, stage) for stage in model.stages]
-        self.bottleneck = found.bottleneck and _stage_report(model, found.bottleneck)
-        self.advice = [*self._on_straggler(), *advice.advise(found, self._sweep)]
+        self.verdict = verdict.verdict(judged, drafts, several_hosts=len(models) > 1)
+        self.input_bound = judged.bottleneck is not None
+        self.wait_fraction = judged.wait_fraction
+        self.throughput = _throughput(judged)
+        self.stages = [_stage_report(judged, stage) for stage in model.stages]
+        self.bottleneck = judged.bottleneck and _stage_report(judged, judged.bottleneck)
+        self.hot_spots = hot_spots(model.sites)
+        self.findings = [draft.finding for draft in drafts]
+        self.advice = list(map(str, self.findings))
+        if judged.state is State.TOO_LITTLE_DATA and not drafts:
+            self.advice = [verdict.on_too_little_data(model)]
 
     def predict(
         self,
@@ -88,7 +104,7 @@ class Report(Displayable):
 
         A stage goes by its name, or by its function's: "decode" finds `Map(decode)`.
         """
-        model = self._finding.model
+        model = self._case.model
         if not self.throughput:
             raise ValueError(f"there is nothing to predict from. {self.verdict}")
         if num_workers is not None:
@@ -107,13 +123,14 @@ class Report(Displayable):
             for name, count in (parallelism or {}).items()
         }
         factors = {_find(model, name): _factor(name, by) for name, by in (speedup or {}).items()}
-        return Predictor(model).throughput(Change(num_workers, threads, factors))
+        return self._case.predictor.throughput(Change(num_workers, threads, factors))
 
     def to_dict(self) -> dict[str, Any]:
         """Everything, as plain values that `json.dumps` takes."""
-        found, model, swept = self._finding, self._finding.model, self._sweep
-        slow = finding.slow_worker(model)
-        workers = {} if model.workers is None else model.groups[model.workers].lane_secs
+        judged, model, swept = self._case.judged, self._case.model, self._case.sweep
+        slow_hosts = judgement.stragglers(self._hosts)
+        advised = any(each.cause == "too_few_workers" for each in self.findings)
+        hoped = self._case.hoped_sweep
         return {
             "version": 1,
             "pipeline": self.pipeline,
@@ -122,20 +139,25 @@ class Report(Displayable):
             "settings": model.settings,
             "unit": model.unit,
             "verdict": self.verdict,
-            "enough_data": found.cause is not Cause.TOO_LITTLE_DATA,
+            "enough_data": judged.state is not State.TOO_LITTLE_DATA,
             "input_bound": self.input_bound,
-            **_consumer(found),
-            "headroom": None if self.input_bound else verdict.headroom(model),
+            **_consumer(judged),
+            "headroom": verdict.headroom(model) if judged.state is State.FED else None,
             "statsagg_secs": model.watching_secs / model.elements if model.elements else 0.0,
+            "pause_secs": model.pause_secs,
             "mean_bytes": model.mean_bytes,
             "cores": model.cores,
             "epochs": model.epochs,
             "startup_secs": model.startup_secs,
-            "startup_fraction": verdict.startup_fraction(model),
-            "limiting_group": found.group,
-            "remainder_secs": found.remainder_secs,
+            "startup_fraction": self._case.share_of_job(model.startup_secs),
+            "startup_parts": dict(model.startup_parts),
+            "limiting_group": judged.group,
+            "remainder_secs": judged.remainder_secs,
             "bottleneck": self.bottleneck and _plain(self.bottleneck),
             "stages": [_plain(stage) for stage in self.stages],
+            "findings": [asdict(finding) for finding in self.findings],
+            "hot_spots": [asdict(spot) for spot in self.hot_spots],
+            "stalls": [_stall(each) for each in model.stalls],
             "advice": list(self.advice),
             "notes": list(model.notes),
             "what_if": swept
@@ -143,40 +165,66 @@ class Report(Displayable):
                 "knob": "num_workers" if swept.stage is None else "threads",
                 "stage": swept.stage and swept.stage.name,
                 "current": swept.current,
-                "recommended": advice.recommended(found, swept),
+                "recommended": hoped.best if advised and hoped and hoped.helps else None,
                 "throughputs": [list(pair) for pair in swept.throughputs.items()],
             },
             "hosts": [
-                {**_consumer(each), "straggler": each is found and self._straggles}
-                for each in self._findings
+                {
+                    **_consumer(each),
+                    "straggler": any(each is slow for slow in slow_hosts),
+                    "hot_spots": [
+                        asdict(spot) for spot in hot_spots(each.model.sites)[:_SPOTS_OF_A_HOST]
+                    ],
+                }
+                for each in self._hosts
             ],
-            "workers": [
-                {"worker": worker, "secs": secs, "straggler": bool(slow and slow[0] == worker)}
-                for worker, secs in workers.items()
-            ],
+            "workers": _workers(model),
+            "main_process": _health(model.main),
         }
 
     def __str__(self) -> str:
-        lines = [*self.advice, *self._finding.model.notes]
+        lines = [*self.advice, *self._case.model.notes]
         return "\n".join([self.verdict, *(f"- {line}" for line in lines)])
 
     def __repr__(self) -> str:
         return f"<Report: {self.verdict}>"
 
-    def _on_straggler(self) -> Iterator[str]:
-        if self._straggles and self._finding.cause is not Cause.STALL:
-            model = self._finding.model
-            wait = units.duration(model.wait_per_element)
-            yield (
-                f"The straggler is {self.host}: it waits {wait} for each {model.unit}, much longer "
-                "than the others, which wait for it inside their own steps. Check its shard, its "
-                "storage and what else runs on its cores."
-            )
 
-
-def findings_of(report: Report) -> tuple[Finding, list[Finding]]:
+def judgements_of(report: Report) -> tuple[Judgement, list[Judgement]]:
     """That of the deciding host, and those of all hosts."""
-    return report._finding, report._findings
+    return report._case.judged, report._hosts
+
+
+def _examined(
+    models: Sequence[PipelineModel], threshold: float
+) -> tuple[list[Judgement], Case, list[Draft]]:
+    hosts = [
+        judgement.examine(model, threshold)
+        for model in sorted(models, key=lambda m: naturally(m.host))
+    ]
+    case = Case(judgement.deciding(hosts))
+    return hosts, case, findings.drafts_for(case, hosts)
+
+
+def _with_others(
+    model: PipelineModel,
+    drafts: list[Draft],
+    beside: Sequence[Sequence[PipelineModel]],
+    threshold: float,
+) -> list[Draft]:
+    """Savings become shares of the time in all the pipelines."""
+    total = model.job_secs + sum(max(m.job_secs for m in models) for models in beside)
+    if not beside or total <= 0:
+        return drafts
+    drafts = [
+        d if d.saving >= FATAL else d._replace(saving=d.saving * model.job_secs / total)
+        for d in drafts
+    ]
+    for models in beside:
+        if max(m.wait_secs + m.startup_secs for m in models) > findings.LEAST_SAVING * total:
+            _, case, its_own = _examined(models, threshold)
+            drafts += findings.about_another(case, findings.ranked(its_own)[:1], total)
+    return drafts
 
 
 def reports_on(
@@ -195,7 +243,12 @@ def reports_on(
     if not names:
         yield Report([_NOTHING], [], threshold)
     for name in names if wanted is None else [wanted]:
-        yield Report(by_name[name], names, threshold)
+        others = (
+            [by_name[other] for other in names[1:]] if wanted is None and name == names[0] else []
+        )
+        job = by_name[name][0].job
+        beside = [each for each in others if each[0].job == job and not each[0].described.replaced]
+        yield Report(by_name[name], names, threshold, beside)
 
 
 def _precedence(model: PipelineModel) -> tuple[bool, float]:
@@ -203,27 +256,70 @@ def _precedence(model: PipelineModel) -> tuple[bool, float]:
     return model.described.replaced or not (model.elements or model.stalled_secs), -model.ran_secs
 
 
-def _throughput(model: PipelineModel) -> float:
-    return 1 / model.period_secs if model.period_secs else 0.0
+def _throughput(judged: Judgement) -> float:
+    """0 where there is too little to tell."""
+    model = judged.model
+    enough = (
+        model.elements >= judgement.LEAST_ELEMENTS and judged.state is not State.TOO_LITTLE_DATA
+    )
+    return 1 / model.period_secs if enough and model.period_secs else 0.0
 
 
-def _consumer(found: Finding) -> dict[str, Any]:
-    model = found.model
+def _consumer(judged: Judgement) -> dict[str, Any]:
+    model = judged.model
     return {
         "host": model.host,
-        "wait_fraction": found.wait_fraction,
-        "throughput": _throughput(model),
+        "wait_fraction": judged.wait_fraction,
+        "throughput": _throughput(judged),
         "elements": model.elements,
         "wait_secs": model.wait_per_element,
         "consumer_secs": model.step_secs,
     }
 
 
-def _stage_report(model: PipelineModel, stage: StageModel) -> StageReport:
+def _workers(model: PipelineModel) -> list[dict[str, Any]]:
+    secs, (slow, _) = (
+        model.groups[model.workers or CONSUMER].lane_secs,
+        judgement.slow_workers(model),
+    )
+    return [
+        {
+            "worker": number,
+            "secs": secs.get(number, 0.0),
+            "straggler": number in slow,
+            **_health(model.health.get(number, Health())),
+        }
+        for number in sorted({*secs, *model.health})
+    ]
+
+
+def _health(health: Health) -> dict[str, Any]:
+    return {k: v.per_sec if isinstance(v, Rise) else v for k, v in asdict(health).items()}
+
+
+def _stall(found: StallModel) -> dict[str, Any]:
+    stall = found.stall
+    return {
+        "start_time": stall.began,
+        "secs": found.secs,
+        "ongoing": found.ongoing,
+        "worker": stall.worker,
+        "item": stall.item,
+        "stage": stall.stage or None,
+        "location": stall.site.line.location,
+        "stack": [
+            {"location": each.location, "function": each.function, "source": each.source or None}
+            for each in stall.stack
+        ],
+    }
+
+
+def _stage_report(judged: Judgement, stage: StageModel) -> StageReport:
     def percentile(q: float) -> float | None:
         return stage.durations_ns.quantile(q) / 1e9 if stage.durations_ns else None
 
-    throughput, tested = _throughput(model), (stage.kept or 0) + (stage.dropped or 0)
+    model = judged.model
+    throughput, tested = _throughput(judged), (stage.kept or 0) + (stage.dropped or 0)
     calls_each = stage.calls_per_element
     return StageReport(
         name=stage.name,
@@ -237,7 +333,7 @@ def _stage_report(model: PipelineModel, stage: StageModel) -> StageReport:
         parallelism=model.groups[stage.group].lanes,
         own_secs=stage.own_secs,
         cpu_secs=stage.cpu_secs,
-        share=model.paced_secs(stage) * throughput,
+        share=min(1.0, model.paced_secs(stage) * throughput),
         calls=stage.calls,
         calls_per_sec=calls_each * throughput if calls_each and throughput else None,
         p50_secs=percentile(0.5),

@@ -8,29 +8,53 @@ consumer's pauses overlap with nothing, and come on top.
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from statsagg._diagnosis.model import PipelineModel, StageModel
+from statsagg._diagnosis.model import GroupModel, PipelineModel, StageModel
 from statsagg._schema.description import CONSUMER, Role
 
 CORES, GIL = "\0cores", "\0gil"
 """The bounds that are not groups. No stage's name is likely to start like these."""
 
-# For a loader without workers, whose hand-over cannot have been measured.
-_HANDOVER_SECS, _HANDOVER_BYTES_PER_SEC = 0.001, 2e9
 _GIL_BOUND, _SATURATED = 0.75, 0.85  # Shares of the period. Measuring misses some of the rest.
 _NO_QUEUEING = 1.05  # A quota throttles without any queueing for a core.
 
 
-@dataclass(frozen=True)
-class Change:
+class Change(NamedTuple):
     num_workers: int | None = None
-    parallelism: Mapping[str, int] = field(default_factory=dict)
+    parallelism: Mapping[str, int] = {}
     """By stage key, as is `speedup`."""
-    speedup: Mapping[str, float] = field(default_factory=dict)
+    speedup: Mapping[str, float] = {}
     prefetch: bool = False
     """Whether what runs on the consumer's thread moves to another."""
+    untimed: float = 1.0
+    """The part that stays of the time that no stage has."""
+    shards_evenly: bool = False
+    """Whether to take it that a stream splits over any number of workers."""
+    unpinned: bool = False
+
+
+class _Cost(NamedTuple):
+    """CPU seconds for a hand-over that has not been measured, as fitted on one machine."""
+
+    batch: float
+    tensor: float
+    other_object: float
+    shared_byte: float
+    pickled_byte: float
+
+    def of(self, model: PipelineModel) -> float:
+        size = model.mean_bytes or 0.0
+        counts = 1, model.tensors, model.objects, *((size, 0) if model.tensors else (0, size))
+        return sum(secs * count for secs, count in zip(self, counts, strict=True))
+
+
+_SENDING = _Cost(0.5e-3, tensor=0.22e-3, other_object=0.15e-6, shared_byte=0, pickled_byte=2e-9)
+_SHARING = _Cost(0.4e-3, tensor=0, other_object=0, shared_byte=1.4e-9, pickled_byte=0)
+_RECEIVING = _Cost(1.3e-3, 0.3e-3, other_object=0.15e-6, shared_byte=0.25e-9, pickled_byte=2.6e-9)
+_ROUND_TRIP_SECS = 0.2e-3  # The receiver waits for the worker, to get each tensor's descriptor.
+_USABLE = 0.92  # Of the cores. Processes that hand work to each other leave them idle for the rest.
+_OWN_QUEUEING = 1.2  # Such processes also queue for a core so much more than their demand explains.
 
 
 class _Work(NamedTuple):
@@ -45,22 +69,28 @@ class Predictor:
         self._pause_secs = model.pause_secs
         self._model = model = model.between_pauses()
         self._workers = model.workers or "\0workers"
-        self._cores = model.cores or float("inf")
+        self._all_cores = model.cores or float("inf")
+        self._cores = len(model.pinned_to or ()) or self._all_cores
         self._gil_share = model.gil_share or 0.0
         period = model.period_secs
         in_process = sum(s.cpu_secs or 0.0 for s in model.stages if s.group != self._workers)
-        self._step_cpu_secs = max(0.0, (model.process_cpu_secs or 0.0) - in_process)
+        self._step_cpu_secs = model.step_cpu_secs
         self._gil_bound = self._gil_share * (in_process + self._step_cpu_secs) > _GIL_BOUND * period
         cpu_by_group = defaultdict(float, {CONSUMER: self._step_cpu_secs})
         for stage in model.stages:
             cpu_by_group[stage.group] += stage.cpu_secs or 0.0
         total_cpu = sum(cpu_by_group.values())
+        self.cores_used = total_cpu / period
         self._saturated = total_cpu > _SATURATED * self._cores * period
 
         # Queueing that our own demand does not explain is other programs', and will stay.
         runnable = sum(cpu * model.groups[group].stretch for group, cpu in cpu_by_group.items())
         expected = max(total_cpu, total_cpu * runnable / (period * self._cores))
-        self._crowding = max(1.0, runnable / expected) if total_cpu else 1.0
+        self._crowding = (
+            max(1.0, runnable / expected / (_OWN_QUEUEING if model.workers else 1))
+            if total_cpu
+            else 1.0
+        )
 
         self._work = {stage.key: self._work_of(stage) for stage in model.stages}
         queued = min(model.step_secs, self._step_cpu_secs) * self._avoidable_queueing(CONSUMER)
@@ -70,7 +100,7 @@ class Predictor:
         self.limit = max(observed, key=observed.__getitem__)
         """The bound that the observed run was at."""
         self._scale = {name: min(1.0, period / b) for name, b in observed.items() if b}
-        lanes = model.groups[self.limit].lanes if self.limit in model.groups else 1
+        lanes = model.groups[self.limit].working_lanes if self.limit in model.groups else 1
         self._untimed = {self.limit: max(0.0, period - observed[self.limit]) * lanes}
 
     def throughput(self, change: Change) -> float:
@@ -81,14 +111,17 @@ class Predictor:
 
     def bounds(self, change: Change) -> dict[str, float]:
         """The least time from one element to the next that each resource allows."""
-        lanes = {name: group.lanes for name, group in self._model.groups.items()}
+        lanes = {name: group.working_lanes for name, group in self._model.groups.items()}
         work = {
             key: _Work(group, cpu / (factor := change.speedup.get(key, 1.0)), idle / factor)
             for key, (group, cpu, idle) in self._work.items()
         }
-        untimed = dict(self._untimed)
+        untimed = {name: secs * change.untimed for name, secs in self._untimed.items()}
         if change.num_workers is not None:
             self._set_workers(change.num_workers, work, lanes, untimed)
+            if self._model.is_stream and not change.shards_evenly:  # Only as far as it was seen to.
+                seen = self._model.groups.get(self._workers, GroupModel()).working_lanes
+                lanes[self._workers] = min(lanes[self._workers], seen)
         for stage in self._model.stages:
             if (threads := change.parallelism.get(stage.key)) is not None:
                 self._set_threads(stage, threads, work, lanes)
@@ -102,7 +135,13 @@ class Predictor:
             secs[group] += cpu * self._crowding + idle
             everywhere += cpu
             in_process += cpu * (group != self._workers)
-        secs[CORES] += everywhere * self._crowding / self._cores
+        usable = _USABLE if any(each.group == self._workers for each in work.values()) else 1.0
+        secs[CORES] += (
+            everywhere
+            * self._crowding
+            / usable
+            / (self._all_cores if change.unpinned else self._cores)
+        )
         secs[GIL] += in_process * self._gil_share * self._crowding
         return {name: total / lanes.get(name, 1) for name, total in secs.items()}
 
@@ -122,25 +161,34 @@ class Predictor:
         return sum(g.lanes for g in self._model.groups.values() if g.processes == processes)
 
     def _set_workers(
-        self, count: int, work: dict[str, _Work], lanes: dict[str, int], untimed: dict[str, float]
+        self, count: int, work: dict[str, _Work], lanes: dict[str, float], untimed: dict[str, float]
     ) -> None:
         had_workers = self._workers in lanes
         lanes[self._workers] = max(1, count)
         if count and not had_workers:
-            _move(work, list(work), self._workers)
+            staying = {s.key for s in self._model.stages if s.role in (Role.SAMPLER, Role.PINNING)}
+            _move(work, list(work.keys() - staying), self._workers)
             untimed[self._workers] = untimed.pop(CONSUMER, 0.0)
-            copying = (self._model.mean_bytes or 0.0) / _HANDOVER_BYTES_PER_SEC
-            work["\0send"] = _Work(self._workers, _HANDOVER_SECS + copying, 0.0)
-            work["\0receive"] = _Work(CONSUMER, _HANDOVER_SECS, 0.0)
+            asking = _ROUND_TRIP_SECS * self._model.tensors
+            sending = _SENDING.of(self._model) + _SHARING.of(self._model) * bool(
+                self._model.tensors
+            )
+            work["\0send"] = _Work(self._workers, sending, 0.0)
+            work["\0receive"] = _Work(CONSUMER, _RECEIVING.of(self._model), asking)
         elif had_workers and not count:
             for stage in self._model.stages:
                 if stage.role is Role.HANDOVER and stage.name == stage.key:
                     del work[stage.key]
+                elif stage.role in (Role.COLLATE, Role.HANDOVER) and self._model.tensors:
+                    cpu = work[stage.key].cpu_secs  # In a worker, it also fills shared memory.
+                    work[stage.key] = work[stage.key]._replace(
+                        cpu_secs=max(cpu / 4, cpu - _SHARING.of(self._model))
+                    )
             _move(work, list(work), CONSUMER)
             untimed.clear()
 
     def _set_threads(
-        self, stage: StageModel, threads: int, work: dict[str, _Work], lanes: dict[str, int]
+        self, stage: StageModel, threads: int, work: dict[str, _Work], lanes: dict[str, float]
     ) -> None:
         if stage.pool is not None:
             lanes[stage.pool] = max(1, lanes[stage.pool] // stage.threads) * threads

@@ -31,6 +31,10 @@ def percent(share: float) -> str:
     return f"{share:.0%}"
 
 
+def times(factor: float) -> str:
+    return "over 100x" if factor > 100 else f"{factor:.1f}x"
+
+
 def plural(noun: str) -> str:
     return noun + ("es" if noun == "batch" else "s")
 

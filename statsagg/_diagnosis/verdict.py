@@ -1,80 +1,74 @@
-"""The finding in words."""
+"""The judgement and the top finding, in a sentence."""
 
 from statsagg._diagnosis import units
-from statsagg._diagnosis.finding import LEAST_ELEMENTS, Cause, Finding, paced_secs, slow_worker
-from statsagg._diagnosis.model import PipelineModel, StageModel
-from statsagg._schema.description import Role
+from statsagg._diagnosis.judgement import (
+    LEAST_ELEMENTS,
+    Judgement,
+    State,
+    needed_secs,
+    startup_excess_secs,
+)
+from statsagg._diagnosis.model import PipelineModel
+from statsagg._diagnosis.rules.case import FATAL, Draft
+
+_ATTACH = "sa.watch(loader), or with_options(sa.StatsOptions(aggregator=...)) on a Dataset"
+_WORTH_SAYING, _BEYOND_COUNTING = 1.05, 100
 
 
-def verdict(finding: Finding, several_hosts: bool) -> str:
-    model, stage = finding.model, finding.bottleneck
+def verdict(judged: Judgement, drafts: list[Draft], several_hosts: bool) -> str:
+    model, top = judged.model, drafts[0] if drafts else None
     job = model.host if several_hosts else "the job"
-    waits = f"{job} waits for data {units.percent(finding.wait_fraction)} of the time"
-    if finding.cause is Cause.TOO_LITTLE_DATA:
-        return f"Too little data to judge: {_what_arrived(model, job)}{_startup_clause(model)}."
-    if stage is None:
-        room = headroom(model)
-        spare = f", and the pipeline could go {_times(room)}" if room and room >= 1.05 else ""
-        return f"Not input-bound: {waits}{spare}{_startup_clause(model)}."
-    if finding.cause is Cause.ALL_DROPPED:
-        dropped = units.counted(stage.dropped or 0, "element")
-        return f"No data reaches {job}: {stage.name} drops everything ({dropped} so far)."
-    if finding.cause is Cause.STALL:
-        stalled = units.duration(model.stalled_secs)
-        return f"Stalled: {job} has been waiting {stalled} for its next {model.unit}."
-    if finding.cause is Cause.UNTIMED:
-        return f"Input-bound: {waits}, on work that is not timed{_startup_clause(model)}."
-    what = model.label(stage)
-    if stage.role is Role.HANDOVER and model.workers is not None:
-        what = f"the hand-over from the workers, {stage.name}"
-    slow = slow_worker(model)
-    where = f", in worker {slow[0]}" if slow else ""
-    return f"Input-bound: {waits}, and the bottleneck is {what}{where}{_startup_clause(model)}."
+    waits = f"{job} waits for data {units.percent(judged.wait_fraction)} of the time"
+    if top is not None and top.saving >= FATAL:
+        openings = {"no_elements": f"No data reaches {job}", "stall": "Stalled"}
+        on_host = f", on {job}" if several_hosts and top.finding.cause != "no_elements" else ""
+        return f"{openings.get(top.finding.cause, 'Failed')}: {top.headline}{on_host}."
+    if judged.state is State.TOO_LITTLE_DATA:
+        opening = f"Too little data to judge: {_what_arrived(model, job)}"
+    elif judged.state is State.FED:
+        opening = f"Not input-bound: {waits}{'' if top else _spare(model)}"
+    else:
+        opening = f"Input-bound: {waits}"
+    if top is None:
+        return f"{opening}{', with no one cause worth changing' * bool(judged.bottleneck)}."
+    if top.headline.startswith(("and ", "as ", "on ")):  # It says why the job waits.
+        return f"{opening}, {top.headline}."
+    return f"{opening}{', but' if judged.state is State.FED else ';'} {top.headline}."
+
+
+def on_too_little_data(model: PipelineModel) -> str:
+    if model.under_way:
+        return "Choose a longer stretch of time."
+    if model.traced and model.epochs:
+        return "Profile more steps, as with profile_batch=(10, 20) in Keras's TensorBoard callback."
+    if model.epochs > LEAST_ELEMENTS:
+        return "Use longer epochs: these are all start-up."
+    if model.epochs or model.elements:
+        return "Let it run longer, or with longer epochs."
+    return f"Measure the loop: iterate over {_ATTACH}."
 
 
 def headroom(model: PipelineModel) -> float | None:
     """How many times as fast the pipeline could deliver, by its timed stages."""
-    if startup_stage(model) is not None:  # Its work is done before steady state begins.
-        return None
+    startup = max((s.startup_secs / model.groups[s.group].lanes for s in model.stages), default=0)
+    if startup_excess_secs(model) and startup > model.startup_secs / 2:
+        return None  # Its work is done before steady state begins.
     cpu_secs = sum(stage.cpu_secs or 0.0 for stage in model.stages)
-    paces = [paced_secs(model, group) for group in model.groups]
-    slowest = max(*paces, cpu_secs / model.cores if model.cores else 0.0)
+    in_process = sum(s.cpu_secs or 0.0 for s in model.stages if s.group != model.workers)
+    shared = cpu_secs / model.cores if model.cores else 0.0, in_process * (model.gil_share or 0.0)
+    slowest = max(*(needed_secs(model, group) for group in model.groups), *shared)
     return max(1.0, model.period_secs / slowest) if slowest and model.elements else None
 
 
-def startup_fraction(model: PipelineModel) -> float:
-    """Of the whole run. The consumer's work on start-up elements is taken to be as usual."""
-    total = model.ran_secs + model.startup_elements * model.step_secs
-    return model.startup_secs / total if total else 0.0
-
-
-def startup_matters(model: PipelineModel) -> bool:
-    """Whether it costs clearly more than those elements would have in steady state."""
-    usual = model.startup_elements * model.period_secs
-    excess = model.startup_secs - usual
-    return excess > max(0.1 * model.ran_secs, 0.2, usual)
-
-
-def startup_stage(model: PipelineModel) -> StageModel | None:
-    """The stage whose work is most of a start-up that matters."""
-
-    def secs(stage: StageModel) -> float:
-        return stage.startup_secs / model.groups[stage.group].lanes
-
-    stage = max(model.stages, key=secs, default=None)
-    return (
-        stage if stage and startup_matters(model) and secs(stage) > model.startup_secs / 2 else None
-    )
-
-
-def _startup_clause(model: PipelineModel) -> str:
-    if not startup_matters(model):
+def _spare(model: PipelineModel) -> str:
+    room = headroom(model)
+    if room is None or room < _WORTH_SAYING:
         return ""
-    return f"; start-up took {units.percent(startup_fraction(model))} of the run"
-
-
-def _times(factor: float) -> str:
-    return "over 100 times as fast" if factor > 100 else f"up to {factor:.1f} times as fast"
+    times = f"over {_BEYOND_COUNTING}" if room > _BEYOND_COUNTING else f"up to {room:.1f}"
+    return (
+        f". A faster pipeline would gain nothing: this one has the capacity for {times} times "
+        "the pace"
+    )
 
 
 def _what_arrived(model: PipelineModel, job: str) -> str:
@@ -87,5 +81,7 @@ def _what_arrived(model: PipelineModel, job: str) -> str:
         return f"{job} is starting up, and has been waiting {stalled} for its next {model.unit}"
     if not model.epochs and not model.elements and any(stage.calls for stage in model.stages):
         return "stages are timed, but the consumer's waits are not"
-    arrived = units.counted(model.elements, model.unit)
-    return f"{arrived} arrived after start-up, and a verdict needs {LEAST_ELEMENTS}"
+    arrived = f"{units.counted(model.elements, model.unit)} arrived after start-up"
+    if model.elements >= LEAST_ELEMENTS:
+        return f"{arrived}, and the workers had made them during it"
+    return f"{arrived}, and a verdict needs {LEAST_ELEMENTS}"

@@ -7,10 +7,16 @@ from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event
 
 from statsagg._core.histogram import Histogram, counts_of
+from statsagg._core.places import STORED_SITES, with_fewer_places
 from statsagg._core.progress import by_stretch, description_in, steady_progress
 from statsagg._core.series import Kind, Reading, Series, Value, Values
 from statsagg._formats.record_checks import check_header, check_series, malformed
-from statsagg._formats.record_descriptions import decode_description, encode_description
+from statsagg._formats.record_descriptions import (
+    decode_description,
+    decode_place,
+    encode_description,
+    encode_place,
+)
 from statsagg._proto.record_pb2 import Record
 
 VERSION = 2
@@ -22,7 +28,7 @@ _MAX_UNPACKED_BYTES = 64 << 20
 def encode_record(values: Values, origin: str, start_time: float, time: float) -> bytes:
     record = Record(version=VERSION, origin=origin, start_time=start_time, time=time)
     body = Record.SeriesList()
-    for key, its_values in sorted(by_stretch(values).items()):
+    for key, its_values in sorted(by_stretch(with_fewer_places(values, STORED_SITES)).items()):
         description, [progress] = (
             description_in(its_values),
             steady_progress(its_values, time).values(),
@@ -81,7 +87,7 @@ def _checked(record: Record) -> Record:
 
 
 def _encode_series(series: Series, value: Value) -> Record.Series:
-    kind, _, _, label, host, pipeline, stage, measure, startup, stretch, _ = series
+    kind, _, _, label, host, pipeline, stage, measure, startup, stretch, _, at = series
     entry = Record.Series(
         kind=kind,
         label=label,
@@ -91,6 +97,7 @@ def _encode_series(series: Series, value: Value) -> Record.Series:
         measure=measure,
         startup=startup,
         stretch=stretch,
+        **encode_place(at),
     )
     if isinstance(value, Histogram):
         stored = entry.histogram
@@ -109,7 +116,7 @@ def _decode_series(entry: Record.Series) -> tuple[Series, Value]:
     check_series(entry)
     kind = Kind(entry.kind)
     place = entry.label, entry.host, entry.pipeline, entry.stage, entry.measure, entry.startup
-    series = Series(kind, None, None, *place, entry.stretch)
+    series = Series(kind, None, None, *place, entry.stretch, None, decode_place(entry))
     if kind is Kind.SCALAR:
         return series, Reading(entry.time, entry.value)
     if kind is not Kind.HISTOGRAM:

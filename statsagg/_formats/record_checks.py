@@ -59,6 +59,8 @@ def _problem(entry: Record.Series) -> str | None:
             return "is out of range"
     elif not _is_amount(entry.value):
         return "is out of range"
+    if not 0 <= entry.stall.began <= _LATEST_TIME:
+        return "began at a time that is out of range"
     if entry.measure == tags.DESCRIPTION and not _describes(entry.stage, entry.label):
         return "cannot be read"
     if entry.measure == tags.BUSY_SECS and not entry.label.isdecimal():

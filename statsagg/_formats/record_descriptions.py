@@ -1,4 +1,4 @@
-"""A pipeline's description as it is stored. The proto's fields have the schema's names."""
+"""A pipeline's description, and places in the code, as stored under the schema's field names."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,6 +7,7 @@ from statsagg._core.series import Key, Kind, Reading, Series
 from statsagg._formats.record_checks import check_pipeline
 from statsagg._proto.record_pb2 import Record
 from statsagg._schema.description import Description, Group, Note, Part, Pipeline, Role, Stage
+from statsagg._schema.samples import Line, Site, Stall
 
 _SETTING_FIELDS = {bool: "flag", int: "number", str: "text", type(None): "text"}
 _ROLES = {number: Role[name] for name, number in Record.Pipeline.Stage.Role.items()}
@@ -40,6 +41,26 @@ def decode_description(stored: Record.Pipeline) -> Iterator[tuple[Series, Readin
     ]
     place = Series(Kind.SCALAR, host=stored.host, pipeline=stored.name, stretch=stored.stretch)
     return ((place._replace(part=part), Reading(0.0, 0.0)) for part in parts)
+
+
+def encode_place(at: Site | Stall | None) -> dict[str, Any]:
+    """As arguments for a stored series."""
+    if isinstance(at, Stall):
+        stack = [line._asdict() for line in at.stack]
+        return {"stall": at._asdict() | encode_place(at.site) | {"stack": stack}}
+    return {} if at is None else {"site": at._asdict() | {"line": at.line._asdict()}}
+
+
+def decode_place(entry: Record.Series) -> Site | Stall | None:
+    if entry.HasField("stall"):
+        stack = tuple(_read(Line, line) for line in entry.stall.stack)
+        stall: Stall = _read(Stall, entry.stall, site=_site(entry.stall.site), stack=stack)
+        return stall
+    return _site(entry.site) if entry.HasField("site") else None
+
+
+def _site(stored: Record.Site) -> Site:
+    return Site(stored.stage, _read(Line, stored.line), tuple(stored.path))
 
 
 def _read(kind: Any, stored: Any, **given: object) -> Any:

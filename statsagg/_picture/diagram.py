@@ -32,7 +32,7 @@ class Chain:
 
 
 def diagram_of(report: dict[str, Any], stalled: bool) -> Chain:
-    blamed, measured = report["bottleneck"], bool(report["elements"])
+    blamed, measured = report["bottleneck"], bool(report["throughput"])
     ends: dict[str, Chain] = {}
     for stage in report["stages"]:
         fed_by = [ends.pop(key) for key in stage["inputs"] if key in ends]

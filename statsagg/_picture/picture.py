@@ -3,15 +3,15 @@
 from typing import Any, NamedTuple
 
 from statsagg._core.series import Progress
-from statsagg._diagnosis.finding import Cause
+from statsagg._diagnosis.judgement import State
 from statsagg._diagnosis.model import PipelineModel
-from statsagg._diagnosis.report import Report, findings_of
+from statsagg._diagnosis.report import Report, judgements_of
 from statsagg._picture import columns
 from statsagg._picture.columns import Column
 from statsagg._picture.diagram import Chain, diagram_of, threads_of
 from statsagg._picture.timeline import Stretch, Timeline, timeline_of
 
-_TONES = {Cause.NONE: "good", Cause.TOO_LITTLE_DATA: "unknown"}
+_TONES = {State.FED: "good", State.TOO_LITTLE_DATA: "unknown"}
 
 
 class Picture(NamedTuple):
@@ -29,13 +29,13 @@ class Picture(NamedTuple):
 
 def picture_of(report: Report, stretch: Stretch | None = None) -> Picture:
     """`stretch` is the part of the timeline to mark as diagnosed."""
-    (found, of_hosts), plain = findings_of(report), report.to_dict()
+    (found, of_hosts), plain = judgements_of(report), report.to_dict()
     others = [other.model.timeline for other in of_hosts if other is not found]
     return Picture(
         report=plain,
         tone=tone_of(report),
-        stalled=found.cause is Cause.STALL,
-        diagram=diagram_of(plain, stalled=found.cause is Cause.STALL),
+        stalled=found.state is State.STALL,
+        diagram=diagram_of(plain, stalled=found.state is State.STALL),
         threads=threads_of(found.model),
         timeline=timeline_of(_with_stall(found.model), others, plain["unit"], stretch),
         what_if=columns.what_if(plain),
@@ -45,7 +45,7 @@ def picture_of(report: Report, stretch: Stretch | None = None) -> Picture:
 
 
 def tone_of(report: Report) -> str:
-    return _TONES.get(findings_of(report)[0].cause, "bad")
+    return "bad" if report.findings else _TONES.get(judgements_of(report)[0].state, "bad")
 
 
 def _with_stall(model: PipelineModel) -> tuple[Progress, ...]:

@@ -20,9 +20,9 @@ from statsagg._probes.attributes import attributes_of, class_attribute
 from statsagg._probes.payload import pixel_bytes
 
 _VISITS = 16  # At about 1 µs each. Past them, each list is judged by one element.
-_MOST_VISITS = 40  # Past them, each record is too.
+_MOST_VISITS = 300  # Records are read whole, and past so many parts the size is unknown.
 _MAX_DEPTH = 12
-_RECORD = 16  # Up to so many parts may be of different kinds, and are all read.
+_PAIR_OR_SO, _RECORD, _LARGE_RECORD = 4, 16, 64  # Whose parts may be of any size.
 _TEXT_SAMPLE, _FEW_TEXTS = 512, 64
 _NUMBERS = frozenset({int, float, bool, complex})
 _WITHOUT_PAYLOAD = (type(None), enum.Enum, pathlib.PurePath, datetime.date, slice, range, type)
@@ -39,12 +39,14 @@ class Estimator:
 
     def __init__(self) -> None:
         self._visits, self._place = 0, 0.0
+        self.tensors = self.objects = 0.0
+        """How many the latest batch had. Each costs time between processes."""
         self._tensor: Any = ()
         self._dense: object = None
 
     def size(self, batch: object) -> float | None:
         """None if a part of it is of an unknown kind."""
-        self._visits, torch = 0, sys.modules.get("torch")
+        self._visits, self.tensors, self.objects, torch = 0, 0.0, 0.0, sys.modules.get("torch")
         self._tensor, self._dense = (torch.Tensor, torch.strided) if torch else ((), None)
         try:
             # Subclasses and modes have a say in a tensor's attributes.
@@ -56,24 +58,34 @@ class Estimator:
     def _size(self, value: Any, depth: int) -> float:
         self._visits += 1
         kind = type(value)
-        if kind in _NUMBERS:
-            return 8
         tensor: Any = issubclass(kind, self._tensor) and self._tensor
         if tensor and tensor.layout.__get__(value) is self._dense:
+            self.tensors += 1
             return int(tensor.nbytes.__get__(value))
         is_sequence = kind is list or kind is tuple
         if (size := _flat_size(value) if is_sequence else _leaf_size(value, kind)) is not None:
+            self.objects += len(value) if is_sequence else 1
             return size
         parts, count = self._parts(value, kind)
-        if not depth:
+        if not depth or self._visits > _MOST_VISITS:
             raise _Unknown
-        is_record = count <= _RECORD or kind is dict
-        total, seen, most = 0.0, 0, _MOST_VISITS if is_record else _VISITS
+        if is_sequence and count > _PAIR_OR_SO:
+            is_record = count <= _RECORD and not {type(value[0]), type(value[-1])} <= {
+                dict,
+                list,
+                tuple,
+            }
+        else:
+            is_record = count <= (_LARGE_RECORD if issubclass(kind, dict) else _RECORD)
+        total, seen, tensors, objects = 0.0, 0, self.tensors, self.objects
         for part in parts:
             total, seen = total + self._size(part, depth - 1), seen + 1
-            if self._visits > most:
+            if self._visits > _VISITS and not is_record:
                 break
-        return total * count / seen if seen else 0
+        scale = count / seen if seen else 0
+        self.tensors = tensors + (self.tensors - tensors) * scale
+        self.objects = objects + (self.objects - objects) * scale
+        return total * scale
 
     def _parts(self, value: Any, kind: type) -> tuple[Iterable[Any], int]:
         base: Any
@@ -82,7 +94,7 @@ class Estimator:
                 count = base.__len__(value)
                 return (base.__getitem__(value, at) for at in self._sample(count)), count
         if issubclass(kind, dict):
-            return list(itertools.islice(dict.values(value), _MOST_VISITS)), dict.__len__(value)
+            return list(itertools.islice(dict.values(value), _LARGE_RECORD)), dict.__len__(value)
         for base in (set, frozenset, deque):
             if issubclass(kind, base):
                 return list(itertools.islice(base.__iter__(value), _VISITS)), base.__len__(value)
@@ -121,8 +133,8 @@ def _flat_size(parts: list[Any] | tuple[Any, ...]) -> int | None:
 
 
 def _leaf_size(value: Any, kind: Any) -> float | None:
-    if kind is dict:
-        return None
+    if kind is dict or kind in _NUMBERS:
+        return None if kind is dict else 8
     if issubclass(kind, str):
         length, head = str.__len__(value), str.__getitem__(value, slice(_TEXT_SAMPLE))
         return length and length * len(head.encode(errors="surrogatepass")) / len(head)

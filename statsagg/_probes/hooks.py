@@ -14,7 +14,8 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from statsagg._probes.stubs import stub_for
-from statsagg._probes.timer import Timer, running
+from statsagg._probes.timer import Timer, as_item, running
+from statsagg._schema.description import Role
 
 Bound = dict[int | str, object]
 """Arguments, by position or keyword, that tell one use of a function from another."""
@@ -112,7 +113,14 @@ class Hooks:
 
 
 def can_hook(function: object) -> bool:
-    return type(function) is FunctionType and not inspect.isasyncgenfunction(function)
+    if type(function) is not FunctionType or inspect.isasyncgenfunction(function):
+        return False
+    # A stub needs this, and `eval` can withhold it.
+    return "__import__" in getattr(function, "__builtins__", ())
+
+
+def is_stub(code: CodeType) -> bool:
+    return any(constant is _call for constant in code.co_consts)
 
 
 def code_of(function: FunctionType) -> CodeType:
@@ -148,6 +156,8 @@ def _call(key: int, function: Any, args: tuple[Any, ...], keywords: dict[str, An
     route = None if presence is None else presence.routes.get(key)
     if route is None or (timer := route.find(args, keywords)) is None:
         return function(*args, **keywords)
+    if thread.timer is None:
+        thread.item = as_item(args[-1]) if args and timer.stage.role is Role.FETCH else None
     if timer is not thread.timer or route.hook is None:
         return timer.call(function, args, keywords)
     with _lock:  # It recurses. Through the stub, each level would take three frames of the limit.

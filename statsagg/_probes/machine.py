@@ -3,16 +3,30 @@
 import os
 import platform
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from statsagg._schema import places
 
-_CGROUPS = Path("/sys/fs/cgroup")
+_CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_MEMORY_FILES = (  # The limit, the use, and the cache that can be dropped. Versions 2 and 1.
+    ("memory.max", "memory.current", "inactive_file"),
+    ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+)
 
 
 def watching_is_off() -> bool:
-    return os.environ.get("STATSAGG_DISABLE", "").lower() not in ("", "0", "false", "no", "off")
+    return _is_set("STATSAGG_DISABLE")
+
+
+def stores_source() -> bool:
+    """Whether the text of a hot line may be recorded."""
+    return not _is_set("STATSAGG_NO_SOURCE")
+
+
+def _is_set(variable: str) -> bool:
+    return os.environ.get(variable, "").lower() not in ("", "0", "false", "no", "off")
 
 
 def rank() -> int | None:
@@ -40,17 +54,34 @@ def cores() -> float:
     return min(allowed if pinned else allowed / ranks, cgroup_quota() / ranks)
 
 
-def cgroup_quota(root: Path = _CGROUPS, membership: Path = Path("/proc/self/cgroup")) -> float:
+def cgroup_quota(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> float:
     """The tightest CPU limit, in cores, on this process's cgroup or one above it."""
-    limits = [float("inf")]
+    return min(map(_limit, _cgroups("cpu", root, membership)), default=float("inf"))
+
+
+def cgroup_memory(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> tuple[float, float]:
+    """The tightest memory limit likewise, and how much of it is in use, in bytes."""
+    found = [(float("inf"), 0.0)]
+    for group in _cgroups("memory", root, membership):
+        for limit_file, use_file, cache in _MEMORY_FILES:
+            with suppress(OSError, ValueError):  # "max" means no limit.
+                limit, used = (int((group / name).read_text()) for name in (limit_file, use_file))
+                parts = dict(
+                    line.split() for line in (group / "memory.stat").read_text().splitlines()
+                )
+                found.append((limit, used - int(parts.get(cache, 0))))
+    return min(found)
+
+
+def _cgroups(controller: str, root: Path, membership: Path) -> Iterator[Path]:
+    """Version 1 may list controllers in one order, and name their folder in another."""
     with suppress(OSError):
         for line in membership.read_text().splitlines():
-            _, controllers, path = line.split(":", 2)
-            if controllers and "cpu" not in controllers.split(","):
-                continue
-            group = Path(path.lstrip("/"))
-            limits += (_limit(root / controllers / above) for above in (group, *group.parents))
-    return min(limits)
+            _, listed, path = line.split(":", 2)
+            if not listed or controller in listed.split(","):
+                group, in_order = Path(path.lstrip("/")), ",".join(sorted(listed.split(",")))
+                for folder in {listed, in_order, listed and controller}:
+                    yield from (root / folder / above for above in (group, *group.parents))
 
 
 def _limit(group: Path) -> float:

@@ -41,7 +41,7 @@ class Meter:
 
         self.fuse = Fuse(scope, "the loop's waits")
         self._scope, self._now = scope, scope.clock.now
-        self._startup_left = startup_elements
+        self._startup_left = self._startup_elements = startup_elements
         self._startup_waits = histogram(tags.STARTUP_TIME, startup=True)
         self._waits = histogram(tags.WAIT_TIME)
         self._steps = histogram(tags.STEP_TIME, startup=True)
@@ -53,7 +53,10 @@ class Meter:
             for startup in (True, False)
         )
         self._watching = scope.tally(tags.CONSUMER, tags.WATCHING_SECS)
+        self._tensors = scope.tally(tags.CONSUMER, tags.TENSORS)
+        self._objects = scope.tally(tags.CONSUMER, tags.OBJECTS)
         self._cpu = scope.tally(tags.CONSUMER, tags.CPU_SECS)
+        self._loop_cpu = scope.tally(tags.CONSUMER, tags.LOOP_CPU_SECS)
         self._cpu_elements = scope.tally(tags.CONSUMER, tags.CONSUMED)
         self._timeline = scope.timeline()
         self._gil = GilSchedule(scope) if probe_gil else None
@@ -63,7 +66,7 @@ class Meter:
         self._asked_at = self._arrived_at = self._left_at = 0.0
         self._carried_wait = self._elsewhere = 0.0
         self._elements, self._wait_secs, self._other_secs = 0, 0.0, 0.0  # Since the checkpoint.
-        self._checkpoint_at = self._checkpoint_cpu = 0.0
+        self._checkpoint_at = self._checkpoint_cpu = self._checkpoint_loop_cpu = 0.0
         self._shared_interval = self._finished = False
         self._neighbours = _meters.open
         self._neighbours[:] = [ref for ref in self._neighbours if (m := ref()) and not m._finished]
@@ -92,6 +95,8 @@ class Meter:
         size = None if self._bytes is DISCARD else self._size_fuse.run(self._sizes.size, element)
         if size is not None:
             self._bytes.add(size)
+            self._tensors.add(self._sizes.tensors)
+            self._objects.add(self._sizes.objects)
         steady = not self._startup_left
         if steady:
             self._waits.add(wait)
@@ -119,6 +124,13 @@ class Meter:
         self._carried_wait += now - self._arrived_at
         self._tell_neighbours(self._asked_at, now - self._asked_at)
 
+    def run_dry(self) -> None:
+        """The call that has just paused found the end."""
+        if self._startup_left == self._startup_elements:
+            self._scope.tally(tags.CONSUMER, tags.EMPTY_EPOCHS).add(1)
+        if self._startup_left:  # An epoch too short to leave start-up.
+            self._scope.tally(tags.CONSUMER, tags.ENDING_SECS, startup=True).add(self._carried_wait)
+
     def finish(self) -> None:
         """The epoch is over, after a `pause`, or has been abandoned."""
         if self._finished:
@@ -138,6 +150,7 @@ class Meter:
     def _begin_steady_steps(self, now: float) -> None:
         self._steps, self._checkpoint_at = self._steady_steps, now
         self._checkpoint_cpu = self._scope.clock.process_cpu()
+        self._checkpoint_loop_cpu = self._scope.clock.thread_cpu()
         self._shared_interval = False
         self._timeline.advance(0, 0.0, 0.0)
 
@@ -150,8 +163,10 @@ class Meter:
                 other._shared_interval = True
 
     def _checkpoint(self, now: float) -> None:
-        cpu = self._scope.clock.process_cpu()
+        cpu, before = self._scope.clock.process_cpu(), self._checkpoint_loop_cpu
+        self._checkpoint_loop_cpu = self._scope.clock.thread_cpu()
         if not self._shared_interval:
+            self._loop_cpu.add(max(0.0, self._checkpoint_loop_cpu - before))
             self._cpu.add(cpu - self._checkpoint_cpu)
             self._cpu_elements.add(self._elements)
         sample_core_queue(self._scope, CONSUMER, now)

@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from types import CodeType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from statsagg._core.aggregator import StatsAggregator, announce_epoch
 from statsagg._core.pull import store_of
@@ -28,6 +28,7 @@ from statsagg._schema.description import Pipeline
 _KEPT_STRETCHES = 8
 _SIZES_PER_ORIGIN = 8  # A dataset that grows with each epoch must not use up the aggregator.
 _LEAST_SIZE_OF_A_RERUN = 0.5  # Of the earlier pipeline's. Anything smaller may be validation.
+_PLAIN, _LONGEST_SETTING = (bool, int, float, str, type(None)), 4
 _VARYING = re.compile("^_|epoch|seed")
 
 Lines = tuple[tuple[str, int], ...]
@@ -142,7 +143,7 @@ class Watched(NamedTuple):
         stretches[self.name] = _Stretch(
             number, described, look or Look(None), self.origin, self.purpose, next(_events)
         )
-        scope = replace(scope, stretch=number)
+        scope = replace(scope, stretch=number, began=began)
         scope.describe(described)
         announce_epoch(self.aggregator, scope.key)
         return scope
@@ -166,12 +167,16 @@ class Watched(NamedTuple):
 
 
 def plain_values(
-    attributes: Mapping[str, object], owner: Hashable
+    attributes: Mapping[str, Any], owner: Hashable
 ) -> Iterator[tuple[Hashable, object]]:
     """For a `Look`, without those that are meant to differ from epoch to epoch."""
     for name, value in list(attributes.items()):
-        if type(value) in (bool, int, float, str) and value == value and not _VARYING.search(name):
-            yield (owner, name), value
+        is_short = type(value) in (tuple, list) and len(value) <= _LONGEST_SETTING
+        parts: Any = tuple(value) if is_short else (value,)
+        if all(type(part) in _PLAIN and part == part for part in parts) and not _VARYING.search(
+            name
+        ):
+            yield (owner, name), parts if is_short else value
 
 
 def unnamed(aggregator: StatsAggregator, wanted: str, origin: Origin, purpose: Purpose) -> Watched:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from statsagg._core import tags
+from statsagg._core.aggregator import StatsAggregator
+from statsagg._core.pull import same_destination
 from statsagg._core.recorders import Recorder
 from statsagg._probes.hooks import Route
 from statsagg._probes.scope import Scope
-from statsagg._probes.timer import ThreadState, Timer, running
+from statsagg._probes.timer import ThreadState, Timer, running, updated_usual
 from statsagg._schema.description import CONSUMER, Group, Stage
 
 _T = TypeVar("_T")
@@ -36,6 +38,14 @@ class Presence:
         """`group` is given where all its calls are timed, so that helpers can stand in for them."""
         self.scope, self._group = scope, group
         self.routes: dict[int, Route] = {}
+        self.is_sampled = False
+        self.worker: int | None = None
+        self.on_sample: Callable[[], None] | None = None
+        """Called now and then on the sampler's thread."""
+        self.inner: dict[object, Timer] = {}
+        self.usual_secs = 0.0
+        self.sparseness = 1.0
+        """How many times less often it needs sampling, as other processes share its work."""
         self._inside: ThreadState | None = None
         self._covered_until = 0.0
         self._calls = 0
@@ -47,16 +57,23 @@ class Presence:
     def run(self, function: Callable[..., _T], *args: Any) -> _T:
         """Call it as the pipeline's work."""
         thread = self._inside = running.thread
+        start = thread.started = self._covered_until = self.scope.clock.now()
+        thread.usual_secs = self.usual_secs
         outer, thread.presence, thread.consumes = thread.presence, self, True
         self._calls += 1
         before = threading.enumerate() if self._calls <= _CALLS_THAT_START_THREADS else None
-        self._covered_until = self.scope.clock.now()
         try:
             return function(*args)
         finally:
-            thread.presence, self._inside = outer, None
-            if before is not None:
+            thread.presence, thread.item, self._inside = outer, None, None
+            if before is None:
+                self.usual_secs = updated_usual(self.usual_secs, self.scope.clock.now() - start)
+            else:
                 self._own_threads.update(set(threading.enumerate()).difference(before))
+
+    def is_idle(self, functions: Iterable[str]) -> bool:
+        """Whether a stack of these only waits for work that is sampled elsewhere."""
+        return False
 
     def close(self) -> None:
         _open.pop(id(self), None)
@@ -94,21 +111,30 @@ class Presence:
         known[key].add(secs)
 
 
-def presence_here() -> Presence | None:
-    """The loop's own thread works for a pipeline only inside its calls."""
+def open_presences() -> list[Presence]:
+    """The latest comes first."""
+    return [each for reference in _open.valuerefs()[::-1] if (each := reference()) is not None]
+
+
+def presence_here(aggregator: StatsAggregator | None) -> Presence | None:
+    """For a stage with that aggregator. The loop's thread works for one only inside its calls."""
     thread = running.thread
     if thread.presence is not None or thread.consumes or not _open:
         return thread.presence
-    me = threading.current_thread()
-    known = [each for reference in _open.valuerefs()[::-1] if (each := reference())]
+    me, known = threading.current_thread(), [each for each in open_presences() if each._calls]
     alone = len({each.scope.key for each in known}) == 1
-    tests: list[Callable[[Presence], object]] = [
-        lambda each: each._mine.adopted,
-        lambda each: me in each._own_threads,
-        lambda each: each._inside,
-        lambda each: alone and me not in each._older_threads,
-    ]
-    found = next((each for test in tests for each in known if test(each)), None)
-    if found is not None:
-        found._mine.adopted = True
-    return found
+    if aggregator is not None:
+        known = [each for each in known if same_destination(each.scope.aggregator, aggregator)]
+    younger = [each for each in known if me not in each._older_threads]
+    for candidates in (
+        (each for each in younger if each._mine.adopted),
+        (each for each in younger if me in each._own_threads),
+        (each for each in younger if each._inside),
+        younger if alone else (),
+        # A pool that was there before. A stage with no aggregator can be meant for nothing else.
+        (each for each in known if each._inside and alone and aggregator is None),
+    ):
+        for found in candidates:
+            found._mine.adopted = True
+            return found
+    return None

@@ -15,6 +15,7 @@ from statsagg._core.series import Key, Kind, Series
 from statsagg._core.timeline import Timeline
 from statsagg._probes import machine
 from statsagg._schema.description import Note, Part
+from statsagg._schema.samples import Site, Stall
 from statsagg_writers import clean_text
 
 _notices = Notices()
@@ -34,6 +35,8 @@ class Scope:
     prefix: str = ""
     counter_prefix: str = ""
     stretch: int = 0
+    began: float = 0.0
+    """When that stretch did, in seconds since the epoch. Probes do less as it ages."""
     shown: bool = True
     """False where only diagnosis should see the statistics."""
     host: str = field(default_factory=machine.host_name)
@@ -53,11 +56,12 @@ class Scope:
         *,
         shown: bool = True,
         tag: str | None = None,
+        label: str = "",
         startup: bool = False,
     ) -> Recorder:
         """For a statistic that users see, by default as `[prefix::]<stage>::<measure>`."""
         tag = tags.prefixed(self.prefix, tags.stage_tag(stage, measure) if tag is None else tag)
-        series = Series(kind, tag if shown and self.shown else None, startup=startup)
+        series = Series(kind, tag if shown and self.shown else None, label=label, startup=startup)
         return self._place(series, stage, measure)
 
     def counter(self, name: str, label: str, stage: str, measure: str, tagged: bool) -> Recorder:
@@ -72,6 +76,10 @@ class Scope:
     def tally(self, stage: str, measure: str, label: str = "", startup: bool = False) -> Recorder:
         """For a sum that only diagnosis reads."""
         return self._place(Series(Kind.COUNTER, label=label, startup=startup), stage, measure)
+
+    def at(self, place: Site | Stall, measure: str, kind: Kind = Kind.COUNTER) -> Recorder:
+        """For what diagnosis reads about a place in the code."""
+        return self._place(Series(kind, at=place), "", measure)
 
     def describe(self, *parts: Part) -> None:
         for part in parts:
@@ -92,6 +100,6 @@ class Scope:
         return store.timelines.setdefault(self.key, Timeline()) if store else Timeline()
 
     def _place(self, series: Series, stage: str, measure: str) -> Recorder:
-        kind, tag, counter, label, *_, startup, _, part = series
+        kind, tag, counter, label, *_, startup, _, part, at = series
         place = self.host, self.pipeline, stage, measure, startup, self.stretch
-        return recorder_for(self.aggregator, Series(kind, tag, counter, label, *place, part))
+        return recorder_for(self.aggregator, Series(kind, tag, counter, label, *place, part, at))

@@ -23,6 +23,7 @@ def compiling():
     import torch
     return torch.compiler.is_dynamo_compiling() or {in_a_compiled_call}
 """
+_askers: dict[bool, Callable[[], Any]] = {}
 
 
 def stub_for(code: CodeType, callback: Callable[..., Any], key: object) -> CodeType:
@@ -49,10 +50,22 @@ def stub_for(code: CodeType, callback: Callable[..., Any], key: object) -> CodeT
 
 def compiling() -> Callable[[], Any]:
     """A function that says whether `torch.compile` is at work on this thread."""
-    return _asking("torch" in sys.modules and hasattr(sys.modules["torch"], "compiler"))
+    has_torch = "torch" in sys.modules and hasattr(sys.modules["torch"], "compiler")
+    if has_torch not in _askers:
+        _askers[has_torch] = _asking(has_torch)
+    return _askers[has_torch]
 
 
-@functools.cache
+def uncompiled(method: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """For a method that a loop may call from inside `torch.compile`."""
+
+    @functools.wraps(method)
+    def call(self: Any) -> Any:
+        return (sys.modules["torch"].compiler.disable(method) if compiling()() else method)(self)
+
+    return call
+
+
 def _asking(has_torch: bool) -> Callable[[], Any]:
     if not has_torch:
         return lambda: False

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import math
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
 
 from statsagg._core import clock, tags
 from statsagg._core.recorders import DISCARD, Recorder, Samples
@@ -26,6 +29,7 @@ _INTERVALS = ((10e-6, 127), (100e-6, 31), (5e-3, 11))
 _QUICK_INTERVAL = 31
 _FIRST_CALLS = 50  # About so many are all read, unless they are quick.
 _RECENT_SECS = 10
+_INTEGERS = frozenset({int, np.int32, np.int64})
 _NO_KEYWORDS: dict[str, Any] = {}
 
 
@@ -39,9 +43,24 @@ class ThreadState:
         """The innermost pipeline whose call this thread is in."""
         self.consumes = False
         """Whether it has ever been in one. What it does outside is then the job's own work."""
+        self.started = self.usual_secs = 0.0
+        """When its outermost timed call began, and how long the like of that take."""
+        self.item: int | None = None
+        """The index that a dataset was asked for. A key of another kind may be private."""
+        self.ident = threading.get_ident()
+        _threads[self.ident] = self
+
+
+_threads: weakref.WeakValueDictionary[int, ThreadState] = weakref.WeakValueDictionary()
+
+
+def all_threads() -> list[ThreadState]:
+    return [thread for reference in _threads.valuerefs() if (thread := reference()) is not None]
 
 
 class _Running(threading.local):
+    thread = ThreadState()  # For a garbage collection that falls inside `__init__`.
+
     def __init__(self) -> None:
         self.thread = ThreadState()
 
@@ -52,9 +71,11 @@ running = _Running()
 class Timer:
     """For one thread at a time. Timers called inside it are subtracted from its own time."""
 
-    def __init__(self, scope: Scope, stage: Stage, *, shown: bool = True) -> None:
-        self.scope, self.stage, self._shown = scope, stage, shown
-        self.total_secs = 0.0
+    def __init__(self, scope: Scope, stage: Stage, *, tag: str | None = "") -> None:
+        """An empty `tag` is the usual one for the stage. With None, only diagnosis sees it."""
+        self.scope, self.stage, self._tag = scope, stage, tag
+        self.total_secs = self.usual_secs = 0.0
+        self._coarse = False
         self.inner: dict[object, Timer] = {}
         """Timers of the `stage` functions that have been called inside this one."""
         self._now, self._fuse = scope.clock.now, Fuse(scope, stage.name)
@@ -78,9 +99,11 @@ class Timer:
             return function(*args, **keywords)
         self._countdown -= 1
         cpu_start = self._fuse.run(self._begin_sample) if self._countdown <= 0 else None
-        thread.timer = self
         counts, now = True, self._now
         start = now()
+        if outer is None:
+            thread.started, thread.usual_secs = start, self.usual_secs
+        thread.timer = self
         try:
             return function(*args, **keywords) if keywords else function(*args)
         except StopIteration:
@@ -126,10 +149,13 @@ class Timer:
     def _enter_phase(self, starting: bool) -> None:
         scope, name = self.scope, self.stage.name
         scope.describe(self.stage)
-        self._starting = starting
+        self._starting, self._coarse = starting, scope.clock.is_coarse()
         self._slots = iter(())
         self._durations = scope.recorder(
-            Kind.HISTOGRAM, name, tags.EXECUTION_TIME, shown=self._shown, startup=starting
+            *(Kind.HISTOGRAM, name, tags.EXECUTION_TIME),
+            shown=self._tag is not None,
+            tag=self._tag or None,
+            startup=starting,
         )
         self._cpu = scope.tally(name, tags.CPU_SECS, startup=starting)
         self._nested = scope.tally(name, tags.NESTED_SECS, startup=starting)
@@ -140,8 +166,9 @@ class Timer:
         since_last, behind = self.total_secs + elapsed - self._sampled_secs, self._interval
         self._sampled_secs = self.total_secs + elapsed
         self._countdown = self._interval = self._next_interval(since_last / behind)
-        each = min(cpu_secs, elapsed)
-        if behind >= _QUICK_INTERVAL:  # Reading the clock is much of such a sample.
+        self.usual_secs = updated_usual(self.usual_secs, since_last / behind)
+        each = cpu_secs if self._coarse else min(cpu_secs, elapsed)
+        if behind >= _QUICK_INTERVAL and not self._coarse:  # Reading is much of such a sample.
             each = min(each, since_last / behind)
         estimate = each * (behind + self._interval) / 2
         self._cpu.add(estimate)
@@ -152,7 +179,7 @@ class Timer:
 
     def _next_interval(self, mean_secs: float) -> int:
         """During start-up every call is read, which is also how a timer notices its end."""
-        if not self._starting:
+        if not self._starting and not (self._coarse and mean_secs > _INTERVALS[1][0]):
             for below_secs, interval in _INTERVALS:
                 if mean_secs < below_secs:
                     early = (
@@ -160,6 +187,15 @@ class Timer:
                     )
                     return 1 if early else interval
         return 1
+
+
+def as_item(index: Any) -> int | None:
+    return int(index) if type(index) in _INTEGERS and abs(index) < 2**53 else None
+
+
+def updated_usual(usual_secs: float, secs: float) -> float:
+    """A running mean that one stall hardly moves."""
+    return usual_secs + (min(secs, 3 * usual_secs) - usual_secs) / 4 if usual_secs else secs
 
 
 class Utilization:

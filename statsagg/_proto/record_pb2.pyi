@@ -23,6 +23,19 @@ class Record(_message.Message):
         sum: float
         sum_squares: float
         def __init__(self, sum: _Optional[float] = ..., min: _Optional[float] = ..., max: _Optional[float] = ..., sum_squares: _Optional[float] = ..., first_bucket: _Optional[int] = ..., counts: _Optional[_Iterable[int]] = ...) -> None: ...
+    class Line(_message.Message):
+        __slots__ = ["file", "function", "in_library", "number", "source"]
+        FILE_FIELD_NUMBER: _ClassVar[int]
+        FUNCTION_FIELD_NUMBER: _ClassVar[int]
+        IN_LIBRARY_FIELD_NUMBER: _ClassVar[int]
+        NUMBER_FIELD_NUMBER: _ClassVar[int]
+        SOURCE_FIELD_NUMBER: _ClassVar[int]
+        file: str
+        function: str
+        in_library: bool
+        number: int
+        source: str
+        def __init__(self, file: _Optional[str] = ..., number: _Optional[int] = ..., function: _Optional[str] = ..., source: _Optional[str] = ..., in_library: bool = ...) -> None: ...
     class Pipeline(_message.Message):
         __slots__ = ["batches", "began", "cores", "groups", "host", "library", "machine", "name", "notes", "opaque", "replaced", "settings", "stages", "stretch"]
         class Group(_message.Message):
@@ -56,6 +69,7 @@ class Record(_message.Message):
             BATCH: Record.Pipeline.Stage.Role
             BUFFER: Record.Pipeline.Stage.Role
             COLLATE: Record.Pipeline.Stage.Role
+            COLLECTOR: Record.Pipeline.Stage.Role
             FEEDS_FIELD_NUMBER: _ClassVar[int]
             FETCH: Record.Pipeline.Stage.Role
             FILLS_SHARED_MEMORY_FIELD_NUMBER: _ClassVar[int]
@@ -70,8 +84,10 @@ class Record(_message.Message):
             ORDER_FIELD_NUMBER: _ClassVar[int]
             OTHER: Record.Pipeline.Stage.Role
             PARENT_FIELD_NUMBER: _ClassVar[int]
+            PINNING: Record.Pipeline.Stage.Role
             POOL_FIELD_NUMBER: _ClassVar[int]
             ROLE_FIELD_NUMBER: _ClassVar[int]
+            SAMPLER: Record.Pipeline.Stage.Role
             SOURCE: Record.Pipeline.Stage.Role
             STATS: Record.Pipeline.Stage.Role
             TRANSFORM: Record.Pipeline.Stage.Role
@@ -133,14 +149,16 @@ class Record(_message.Message):
         wait_secs: float
         def __init__(self, host: _Optional[str] = ..., pipeline: _Optional[str] = ..., elements: _Optional[int] = ..., wait_secs: _Optional[float] = ..., consumer_secs: _Optional[float] = ..., stretch: _Optional[int] = ..., began: _Optional[float] = ...) -> None: ...
     class Series(_message.Message):
-        __slots__ = ["histogram", "host", "kind", "label", "measure", "pipeline", "stage", "startup", "stretch", "time", "value"]
+        __slots__ = ["histogram", "host", "kind", "label", "measure", "pipeline", "site", "stage", "stall", "startup", "stretch", "time", "value"]
         HISTOGRAM_FIELD_NUMBER: _ClassVar[int]
         HOST_FIELD_NUMBER: _ClassVar[int]
         KIND_FIELD_NUMBER: _ClassVar[int]
         LABEL_FIELD_NUMBER: _ClassVar[int]
         MEASURE_FIELD_NUMBER: _ClassVar[int]
         PIPELINE_FIELD_NUMBER: _ClassVar[int]
+        SITE_FIELD_NUMBER: _ClassVar[int]
         STAGE_FIELD_NUMBER: _ClassVar[int]
+        STALL_FIELD_NUMBER: _ClassVar[int]
         STARTUP_FIELD_NUMBER: _ClassVar[int]
         STRETCH_FIELD_NUMBER: _ClassVar[int]
         TIME_FIELD_NUMBER: _ClassVar[int]
@@ -151,12 +169,14 @@ class Record(_message.Message):
         label: str
         measure: str
         pipeline: str
+        site: Record.Site
         stage: str
+        stall: Record.Stall
         startup: bool
         stretch: int
         time: float
         value: float
-        def __init__(self, kind: _Optional[int] = ..., label: _Optional[str] = ..., host: _Optional[str] = ..., pipeline: _Optional[str] = ..., stage: _Optional[str] = ..., measure: _Optional[str] = ..., startup: bool = ..., histogram: _Optional[_Union[Record.Histogram, _Mapping]] = ..., value: _Optional[float] = ..., time: _Optional[float] = ..., stretch: _Optional[int] = ...) -> None: ...
+        def __init__(self, kind: _Optional[int] = ..., label: _Optional[str] = ..., host: _Optional[str] = ..., pipeline: _Optional[str] = ..., stage: _Optional[str] = ..., measure: _Optional[str] = ..., startup: bool = ..., histogram: _Optional[_Union[Record.Histogram, _Mapping]] = ..., value: _Optional[float] = ..., time: _Optional[float] = ..., stretch: _Optional[int] = ..., site: _Optional[_Union[Record.Site, _Mapping]] = ..., stall: _Optional[_Union[Record.Stall, _Mapping]] = ...) -> None: ...
     class SeriesList(_message.Message):
         __slots__ = ["pipelines", "series"]
         PIPELINES_FIELD_NUMBER: _ClassVar[int]
@@ -164,6 +184,32 @@ class Record(_message.Message):
         pipelines: _containers.RepeatedCompositeFieldContainer[Record.Pipeline]
         series: _containers.RepeatedCompositeFieldContainer[Record.Series]
         def __init__(self, series: _Optional[_Iterable[_Union[Record.Series, _Mapping]]] = ..., pipelines: _Optional[_Iterable[_Union[Record.Pipeline, _Mapping]]] = ...) -> None: ...
+    class Site(_message.Message):
+        __slots__ = ["line", "path", "stage"]
+        LINE_FIELD_NUMBER: _ClassVar[int]
+        PATH_FIELD_NUMBER: _ClassVar[int]
+        STAGE_FIELD_NUMBER: _ClassVar[int]
+        line: Record.Line
+        path: _containers.RepeatedScalarFieldContainer[str]
+        stage: str
+        def __init__(self, stage: _Optional[str] = ..., line: _Optional[_Union[Record.Line, _Mapping]] = ..., path: _Optional[_Iterable[str]] = ...) -> None: ...
+    class Stall(_message.Message):
+        __slots__ = ["began", "item", "site", "stack", "stage", "starting", "worker"]
+        BEGAN_FIELD_NUMBER: _ClassVar[int]
+        ITEM_FIELD_NUMBER: _ClassVar[int]
+        SITE_FIELD_NUMBER: _ClassVar[int]
+        STACK_FIELD_NUMBER: _ClassVar[int]
+        STAGE_FIELD_NUMBER: _ClassVar[int]
+        STARTING_FIELD_NUMBER: _ClassVar[int]
+        WORKER_FIELD_NUMBER: _ClassVar[int]
+        began: float
+        item: int
+        site: Record.Site
+        stack: _containers.RepeatedCompositeFieldContainer[Record.Line]
+        stage: str
+        starting: bool
+        worker: int
+        def __init__(self, began: _Optional[float] = ..., stage: _Optional[str] = ..., worker: _Optional[int] = ..., item: _Optional[int] = ..., site: _Optional[_Union[Record.Site, _Mapping]] = ..., stack: _Optional[_Iterable[_Union[Record.Line, _Mapping]]] = ..., starting: bool = ...) -> None: ...
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     SERIES_FIELD_NUMBER: _ClassVar[int]

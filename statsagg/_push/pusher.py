@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import math
 import os
 import threading
 from collections import deque
@@ -38,7 +39,7 @@ class Pusher:
             self._requests.append(self._publisher.begin)
         self._began = self._updates_due = monotonic()
         self._period_due = self._began + (period_secs or _SHORTEST_SECS)
-        self._stopping = self.finished = False
+        self._stopping = self.finished = self._is_written = False
         self._updates: deque[Update] = deque()
         self._latest: dict[Series, Update] = {}
         self._error: Exception | None = None
@@ -58,6 +59,7 @@ class Pusher:
 
     def switch_to(self, sink: Sink) -> None:
         self._request(lambda: self._publisher.switch_to(sink))
+        self._is_written = False
         self._run_at_exit()
 
     def flush(self) -> None:
@@ -114,6 +116,11 @@ class Pusher:
             return 0.0
         if self._updates:
             return self._updates_due
+        if self._period_due <= (now := monotonic()) and self._is_written and self._store.is_quiet:
+            # On the second, so that hundreds of idle aggregators share one waking.
+            self._period_due = (
+                math.ceil(now) if self._period_secs is None else now + self._period(0, 0)
+            )
         poll = monotonic() + _UPDATE_DELAY_SECS if self._period_secs == 0 else self._period_due
         return min(self._period_due, poll)
 
@@ -137,10 +144,12 @@ class Pusher:
     def _write_period(self) -> None:
         start, start_cpu = monotonic(), thread_time()
         try:
+            self._is_written = False
             values = self._store.collect()
             pair_with_steps(values, list(self._latest.values()))
             self._write_updates()
-            self._error = self._publisher.write_period(values) or self._error
+            failure = self._publisher.write_period(values)
+            self._error, self._is_written = failure or self._error, failure is None
         finally:
             period = self._period(start - self._began, thread_time() - start_cpu)
             self._period_due = max(start + period, monotonic() + period / 2)

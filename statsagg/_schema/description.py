@@ -30,7 +30,20 @@ class Role(enum.Enum):
     COLLATE = "collate"
     HANDOVER = "handover"
     FUNCTION = "function"
+    SAMPLER = "sampler"
+    PINNING = "pinning"
+    COLLECTOR = "collector"
     OTHER = "other"
+
+
+class Starting(enum.Enum):
+    """What the start of an epoch is spent on, besides the stages' first calls."""
+
+    WORKERS = "starting workers"
+    WORKER_INIT = "preparing workers"
+    OPENING = "opening the dataset"
+    STOPPING = "stopping workers"
+    WATCHING = "statsagg"
 
 
 class Stage(NamedTuple):

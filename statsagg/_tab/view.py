@@ -13,7 +13,7 @@ from werkzeug.exceptions import BadRequest
 
 from statsagg._diagnosis import units
 from statsagg._diagnosis.from_logdir import models_from_histories
-from statsagg._diagnosis.report import Report, findings_of, reports_on
+from statsagg._diagnosis.report import Report, judgements_of, reports_on
 from statsagg._picture.picture import picture_of
 from statsagg._picture.rendering import render
 from statsagg._picture.timeline import Stretch
@@ -124,7 +124,7 @@ def _draw(follower: Follower, choice: _Choice) -> _Drawing:
 
 def _since_restart(report: Report) -> Stretch | None:
     """With no stretch given, the diagnosis is of the latest start, and the timeline of them all."""
-    model = findings_of(report)[0].model
+    model = judgements_of(report)[0].model
     earlier = model.timeline[-1].elements - model.elements if model.timeline else 0
     if earlier <= 0:
         return None

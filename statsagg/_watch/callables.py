@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator
+from contextlib import suppress
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
@@ -38,6 +39,19 @@ def use_of(target: Any, *args: object) -> tuple[object, Bound] | None:
         else:
             break
     return None
+
+
+def given_to(function: object, bound: Bound) -> dict[str, object]:
+    """What it works with besides its input: fixed arguments, defaults and enclosed variables."""
+    given = {str(place): value for place, value in bound.items()}
+    if type(function) is FunctionType:
+        given |= {"defaults": function.__defaults__, **(function.__kwdefaults__ or {})}
+        for name, cell in zip(
+            function.__code__.co_freevars, function.__closure__ or (), strict=True
+        ):
+            with suppress(ValueError):  # Not set.
+                given[name] = cell.cell_contents
+    return given
 
 
 def code_behind(function: Any) -> CodeType | None:

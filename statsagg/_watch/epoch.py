@@ -6,16 +6,20 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from statsagg._probes import sampler, vitals
 from statsagg._probes.meter import Meter
 from statsagg._probes.presence import Presence
+from statsagg._probes.scope import Scope
+from statsagg._probes.stubs import uncompiled
 from statsagg._watch.proxy import Proxy, fitted
 
 
 class Epoch:
     """Meters each call, and runs it as the pipeline's work."""
 
-    def __init__(self, meter: Meter, presence: Presence) -> None:
+    def __init__(self, meter: Meter, presence: Presence, scope: Scope) -> None:
         self._meter, self._presence = meter, presence
+        sampler.sample(presence, vitals.of_the_main_process(scope), scope)
         self._finish = weakref.finalize(self, meter.fuse.run, meter.finish)
 
     def start(self, make_iterator: Callable[[], Any]) -> Any:
@@ -36,6 +40,7 @@ class Epoch:
         except BaseException as error:
             meter.fuse.run(meter.pause)
             if isinstance(error, StopIteration):
+                meter.fuse.run(meter.run_dry)
                 self._finish()
                 self._presence.close()
             raise
@@ -53,6 +58,7 @@ class _MeteredIterator(Proxy):
     def __iter__(self) -> _MeteredIterator:
         return self
 
+    @uncompiled
     def __next__(self) -> Any:
         if (epoch := self._statsagg_epoch) is None:
             return next(self.__wrapped__)

@@ -6,9 +6,19 @@ from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any, cast
 
+from statsagg._probes.attributes import class_attribute
+
 CACHED_FUNCTION = type(functools.cache(len))
 # Python looks these up on the class, and callers test for them, so a proxy has only its target's.
-_OPTIONAL_METHODS = ("__len__", "__getitem__", "__contains__", "__enter__", "__exit__")
+_OPTIONAL_METHODS = (
+    "__len__",
+    "__getitem__",
+    "__contains__",
+    "__enter__",
+    "__exit__",
+    "__reversed__",
+    "__call__",
+)
 
 
 class Proxy:
@@ -25,6 +35,8 @@ class Proxy:
         return self.__wrapped__.__class__
 
     def __getattr__(self, name: str) -> Any:
+        if name == "__wrapped__":  # Not set yet.
+            raise AttributeError(name)
         return getattr(self.__wrapped__, name)
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -54,6 +66,9 @@ class Proxy:
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         return itself, (self.__wrapped__,)
 
+    def __copy__(self) -> Any:
+        return copy.copy(self.__wrapped__)
+
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         return copy.deepcopy(self.__wrapped__, memo)
 
@@ -79,7 +94,9 @@ def itself(value: Any) -> Any:
 
 def fitted(kind: Any, target: object) -> Any:
     """`kind`, with those of the optional special methods that `target` has."""
-    return _subclass(kind, tuple(name for name in _OPTIONAL_METHODS if hasattr(type(target), name)))
+    return _subclass(
+        kind, tuple(name for name in _OPTIONAL_METHODS if class_attribute(type(target), name))
+    )
 
 
 @functools.cache
@@ -89,8 +106,8 @@ def _subclass(kind: Any, methods: tuple[str, ...]) -> Any:
 
 
 def _forwarding(name: str) -> Callable[..., Any]:
-    def method(self: Proxy, *args: Any) -> Any:
-        result = getattr(self.__wrapped__, name)(*args)
+    def method(self: Proxy, /, *args: Any, **keywords: Any) -> Any:
+        result = getattr(self.__wrapped__, name)(*args, **keywords)
         return self if name == "__enter__" and result is self.__wrapped__ else result
 
     return method

@@ -106,7 +106,7 @@ class _Timing:
         self._own, self._pid = _OwnTimer(), os.getpid()
 
     def call(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        outer, presence = running.thread.timer, presence_here()
+        outer, presence = running.thread.timer, presence_here(self.aggregator)
         if outer is None and presence is None:
             own = self._own.timer or self.own_timer()
             return own.call(function, args, keywords) if own else function(*args, **keywords)
@@ -142,7 +142,7 @@ class _Timing:
         """For a copy. One that an iterable sends to its workers goes on working for that."""
         if self.aggregator is None:
             return None, self.stage, None
-        presence, home = presence_here(), self._home
+        presence, home = presence_here(self.aggregator), self._home
         if presence and same_destination(presence.scope.aggregator, self.aggregator):
             home = presence.scope.key
         return self.destination(), self.stage, home
@@ -180,6 +180,9 @@ class _Stage(FunctionProxy):
         if self._statsagg_compiling():
             return self.__wrapped__(*args, **keywords)
         return self._statsagg_call(self.__wrapped__, args, keywords)
+
+    def __copy__(self) -> Any:
+        return _staged(copy.copy(self.__wrapped__), *self._statsagg_timing.settings())
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         function, timing = copy.deepcopy(self.__wrapped__, memo), self._statsagg_timing

@@ -20,6 +20,11 @@ def no_launcher(monkeypatch):
     [
         ("0::/", {"cpu.max": "150000 100000\n"}, 1.5),
         ("0::/", {"cpu.max": "max 100000\n"}, math.inf),
+        (
+            "3:cpuacct,cpu:/",
+            {f"cpu,cpuacct/cpu.cfs_{k}_us": v for k, v in (("quota", "300"), ("period", "100"))},
+            3,
+        ),
         ("0::/a/b", {"a/b/cpu.max": "400000 100000", "a/cpu.max": "200000 100000"}, 2),
         ("0::/a:b", {"a:b/cpu.max": "50000 100000"}, 0.5),
         ("0::/path/on/the/host", {"cpu.max": "300000 100000"}, 3),
@@ -64,3 +69,14 @@ def test_ranks_on_one_host_share_its_cores(monkeypatch):
     assert 0 < alone <= len(os.sched_getaffinity(0))
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
     assert machine.cores() == alone / 4
+
+
+def test_the_memory_limit_leaves_out_cache_that_can_be_dropped(tmp_path):
+    files = {
+        "memory.max": "1000",
+        "memory.current": "700",
+        "memory.stat": "anon 1\ninactive_file 300",
+    }
+    for name, text in {**files, "membership": "0::/a"}.items():
+        (tmp_path / name).write_text(text)
+    assert machine.cgroup_memory(tmp_path, tmp_path / "membership") == (1000, 400)

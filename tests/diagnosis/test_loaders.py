@@ -78,7 +78,7 @@ def test_a_slower_consumer(diagnosed):
 @pytest.mark.usefixtures("simulated")
 def test_first_workers_help_a_stage_that_sleeps(diagnosed):
     report = diagnosed(DataLoader(Items(15, Sleep(0.04))))
-    assert report.predict(num_workers=4) == near(4 / 0.041)  # With 1 ms to send.
+    assert report.predict(num_workers=4) == pytest.approx(4 / 0.0411, rel=0.002)  # With sending.
     assert report.predict(speedup={"Sleep": 2}) == near(1 / 0.02)
     assert "Set num_workers=" in str(report)
 
@@ -104,7 +104,7 @@ def test_workers_do_not_help_once_every_core_computes(diagnosed):
     report = diagnosed(without_tensors(Items(50, Compute(0.03)), num_workers=3))
     assert report.bottleneck.name == "Compute"
     assert report.predict(num_workers=8) < 1.1 * max(2 / 0.03, report.throughput)
-    assert re.search("will not help: the job computes on all|cores are the limit", str(report))
+    assert re.search("will not help|cores are the limit", str(report))
 
 
 def test_waiting_for_a_worker_s_gil_is_not_the_hand_over_s_fault(diagnosed):
@@ -123,7 +123,7 @@ def test_small_batches_are_not_told_to_shrink(diagnosed):
 def test_a_slow_sampler_is_not_the_hand_over_s_fault(diagnosed):
     sampler = map(Sleep(0.15), range(12))
     report = diagnosed(without_tensors(range(20), sampler=sampler, num_workers=1))
-    assert report.bottleneck.name == "(untimed)" and "sampler" in str(report)
+    assert (report.bottleneck.role, report.findings[0].cause) == ("sampler", "slow_sampler")
 
 
 @pytest.mark.usefixtures("simulated")

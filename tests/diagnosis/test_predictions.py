@@ -35,8 +35,10 @@ def report_on(kind, lanes, *, cpu_secs=0.0, sleep_secs=0.0, step_secs=0.001, gil
 def test_workers_help_until_the_cores_or_the_consumer_limit():
     mixed = report_on("dataloader", 1, cpu_secs=0.02, sleep_secs=0.02)
     rates = [mixed.predict(num_workers=count) for count in (2, 8, 32)]
-    assert rates == pytest.approx([50, 200, 200])
-    assert "Set num_workers=8" in mixed.advice[0] and "4 cores are the limit" in mixed.advice[0]
+    assert rates == pytest.approx([50, 184, 184])
+    assert "Set num_workers=4" in mixed.advice[0] and "measure again" in mixed.advice[0]
+    nearly = report_on("dataloader", 4, cpu_secs=0.02, sleep_secs=0.02)
+    assert "Set num_workers=8" in nearly.advice[0] and "4 cores are the limit" in nearly.advice[0]
     waiting = report_on("dataloader", 1, sleep_secs=0.04, step_secs=0.01)
     assert waiting.predict(num_workers=32) == pytest.approx(100)
 

@@ -132,7 +132,7 @@ def test_branches_run_side_by_side_into_their_zip(page, show):
 
 @pytest.mark.parametrize("count", [2, 8, 256])
 def test_the_straggler_stands_out_among_ranks(page, show, report, count):
-    slow = report._finding.model
+    slow = report._case.model
     quick = replace(slow, wait_secs=0.0, consumer_secs=slow.wait_secs + slow.consumer_secs)
     last = f"rank {count - 1}"
     models = [replace(quick, host=f"rank {rank}") for rank in range(count - 1)]
@@ -210,7 +210,7 @@ def test_a_stall_shows_in_the_diagram_and_over_time(page, show):
 
 
 def with_timeline(report, points):
-    return next(reports_on([replace(report._finding.model, timeline=tuple(points))]))
+    return next(reports_on([replace(report._case.model, timeline=tuple(points))]))
 
 
 def test_charts_show_each_period_and_leave_a_gap_where_nothing_ran(page, show, report):

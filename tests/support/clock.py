@@ -33,7 +33,9 @@ def simulated_time():
             sleep(_READ_SECS)
         return now
 
-    simulated = clock.Clock(read, thread_cpu=float, process_cpu=float, core_queue=lambda: None)
+    simulated = clock.Clock(
+        read, thread_cpu=float, process_cpu=float, core_queue=lambda: None, is_real=False
+    )
     with pytest.MonkeyPatch.context() as patch, clock.using(simulated):
         patch.setattr(time, "sleep", sleep)
         yield

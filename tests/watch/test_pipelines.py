@@ -176,3 +176,22 @@ def test_hundreds_of_loaders_keep_their_stages_and_hold_nothing(tmp_path):
         print([len(report.stages) for report in last], len(last[0].pipelines))
     """
     assert python(tmp_path, write(tmp_path / "job.py", source)) == ("[6, 6] 200\n", "")
+
+
+@pytest.mark.usefixtures("simulated")
+def test_a_sweep_over_what_a_function_encloses(tmp_path):
+    def pausing(secs):
+        return lambda value: time.sleep(secs[0]) or value
+
+    for secs in (0.1,), (0.01,):
+        list(watched := sa.watch(DataLoader(Numbers(pausing(secs))), tmp_path))
+    assert rate(watched.aggregator) == near(100)
+    watched.aggregator.close()
+
+
+def test_a_stage_of_another_aggregator_on_an_earlier_thread_is_not_adopted():
+    upload = sa.stage(Nap(0), aggregator=sa.PullAggregator(), name="upload")
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
+        list(watched := sa.watch(pool.submit(upload, n).result() for n in range(3)))
+    assert calls(watched.aggregator) == {}

@@ -60,7 +60,8 @@ def test_every_stage_is_counted_exactly_and_live(method):
     assert counts["consumer::startup_time"] == 4
     assert counts["consumer::wait_time"] == 8
     assert snapshot.histograms["consumer::bytes_produced"].sum == 48 * 8
-    assert snapshot.scalars.keys() == {"worker_0::busy_share", "worker_1::busy_share"}
+    assert snapshot.scalars.keys() >= {"worker_0::busy_share", "worker_1::busy_share"}
+    assert snapshot.scalars["worker_0::items"] == snapshot.scalars["worker_1::items"] == 24
 
 
 def test_counts_stay_exact_after_python_stops_tracking_changes_to_a_class():
@@ -153,6 +154,7 @@ def test_the_pin_memory_thread_receives_in_a_group_of_its_own(monkeypatch):
     assert list(watched) == [4] * 6
     assert stages(watched)["handover(receive)"].group == "pinning"
     assert calls(watched.aggregator)["handover(receive)"] == 6
+    assert (stages(watched)["pinning"].group, stages(watched)["pinning"].calls) == ("pinning", 6)
 
 
 @pytest.mark.usefixtures("simulated")
@@ -352,6 +354,7 @@ def test_a_loader_behind_an_adapter_is_seen(num_workers):
     watched = sa.watch(Adapter(DataLoader(Numbers(double), 8, num_workers=num_workers)))
     drain(watched)
     assert (batches_seen(watched.aggregator), calls(watched.aggregator)["double"]) == (3, 24)
+    assert isinstance(watched, Adapter) and isinstance(watched, DataLoader)
 
 
 def test_watching_a_dataset_in_place_of_its_loader_is_pointed_out():

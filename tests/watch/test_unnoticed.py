@@ -319,6 +319,7 @@ def in_itself():
         (lambda: {"ids": [[0] * 2048] * 64, "x": torch.zeros(10)}, 64 * 2048 * 8 + 40),
         (lambda: [["é" * 1000] * 1000] * 10**5, 2000 * 10**8),
         (lambda: UserDict(a=Record("abc", b"12")), 5),
+        (lambda: {"a": [dict.fromkeys("abcd", 1)] * 16, "b": torch.zeros(1000)}, 4512),
         (lambda: Listed([1, 2]), 16),
         (lambda: torch.zeros(3).as_subclass(Tracked), 12),
         (Computing, None),
@@ -384,3 +385,21 @@ def test_one_variable_turns_it_all_off(tmp_path, monkeypatch, launcher):
     output, errors = python(tmp_path, *launcher, write(tmp_path / "job.py", source))
     assert (errors, [path.name for path in tmp_path.iterdir()]) == ("", ["job.py"])
     assert output.startswith("Too little data")
+
+
+def test_a_loop_inside_a_compiled_function():
+    def total(loader):
+        result = 0
+        for batch in loader:
+            result = result + batch.sum()
+        return result
+
+    torch.compiler.reset()
+    watched = sa.watch(DataLoader(range(4), 2))
+    assert torch.compile(total, backend="eager")(watched) == 6
+    assert calls(watched.aggregator)["range.__getitem__"] == 4
+
+
+def test_a_function_without_builtins_is_left_alone():
+    loader = DataLoader(Numbers(eval("lambda x: x * 2", {"__builtins__": {}})), 8)
+    assert drain(sa.watch(loader)) == drain(loader)

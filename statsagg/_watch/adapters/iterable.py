@@ -16,6 +16,7 @@ from statsagg._probes.meter import Meter
 from statsagg._probes.pipeline import Look, Purpose, Watched, plain_values
 from statsagg._probes.presence import Presence
 from statsagg._probes.scope import Phase
+from statsagg._probes.stubs import uncompiled
 from statsagg._schema.description import Pipeline
 from statsagg._watch.epoch import Epoch
 from statsagg._watch.proxy import Proxy, fitted
@@ -44,11 +45,15 @@ class _WatchedIterable(Proxy):
     def aggregator(self) -> StatsAggregator:
         return self._statsagg_watched.aggregator
 
+    @uncompiled
     def __iter__(self) -> Any:
         return _start(self.__wrapped__, self._statsagg_watched)
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         return watch, (self.__wrapped__, self._statsagg_watched)
+
+    def __copy__(self) -> Any:
+        return watch(copy.copy(self.__wrapped__), self._statsagg_watched)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         return watch(copy.deepcopy(self.__wrapped__, memo), self._statsagg_watched)
@@ -59,10 +64,12 @@ class _WatchedIterator(_WatchedIterable):
 
     __slots__ = ()
 
+    @uncompiled
     def __iter__(self) -> Any:
         iterator = iter(self.__wrapped__)
         return self if iterator is self.__wrapped__ else _start(iterator, self._statsagg_watched)
 
+    @uncompiled
     def __next__(self) -> Any:
         epoch = self._statsagg_epoch or _begin(self.__wrapped__, self._statsagg_watched)
         if epoch is None:
@@ -94,4 +101,4 @@ def _epoch(iterable: Any, watched: Watched) -> Epoch:
     scope = watched.begin_epoch(Pipeline(), look)
     # Its functions keep their bare tags, and run out of step with the loop's start-up.
     of_functions = replace(scope, prefix="", phase=Phase(starting=False))
-    return Epoch(Meter(scope, shown=True), Presence(of_functions))
+    return Epoch(Meter(scope, shown=True), Presence(of_functions), scope)

@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
-import site
-import sysconfig
 import weakref
 from collections.abc import Callable
 from pathlib import Path
@@ -16,20 +13,12 @@ from torch.utils.data import DataLoader
 from statsagg._core.aggregator import StatsAggregator
 from statsagg._core.notices import Notices
 from statsagg._probes.pipeline import Origin, Watched, unnamed
+from statsagg._probes.stacks import LIBRARIES, OURS
 from statsagg._probes.timer import running
 from statsagg._watch.adapters.torch_loader import passes
 from statsagg._watch.adapters.torch_loader.loader import accepts, identify
 from statsagg_writers import clean_text
 
-_LIBRARIES = tuple(
-    os.path.join(directory, "")
-    for directory in (
-        *(sysconfig.get_path(name) for name in ("stdlib", "scripts")),
-        *site.getsitepackages(),
-        site.getusersitepackages(),
-        str(Path(__file__).parents[3]),
-    )
-)
 _notices = Notices()
 
 
@@ -140,7 +129,7 @@ def _as_resolved(kind: Any, name: str) -> Any:
 def _name(dataset: str, origin: Origin) -> str:
     """Such as `ImageFolder@train.py:40:12`, for a loader made on line 12, called from line 40."""
     lines = dict.fromkeys(origin.lines)  # Before Python 3.12, a comprehension repeats its line.
-    own = [line for line in lines if not line[0].startswith((*_LIBRARIES, "<"))]
-    own = (own or [line for line in lines if not line[0].startswith(_LIBRARIES[-1])])[:2]
+    own = [line for line in lines if not line[0].startswith((*LIBRARIES, OURS, "<"))]
+    own = (own or [line for line in lines if not line[0].startswith(OURS)])[:2]
     place = Path(own[-1][0]).name + "".join(f":{line}" for _, line in reversed(own))
     return clean_text(f"{dataset}@{place}" + (f"_{origin.number + 1}" if origin.number else ""))

@@ -15,15 +15,19 @@ from typing import Any
 from torch.utils.data import _DatasetKind, get_worker_info
 
 from statsagg._core import tags
+from statsagg._core.recorders import DISCARD, Recorder
 from statsagg._core.series import Kind
+from statsagg._probes import sampler, vitals
 from statsagg._probes.fuse import Fuse
 from statsagg._probes.hooks import Hooks
 from statsagg._probes.presence import Presence
 from statsagg._probes.scope import Phase, Scope
-from statsagg._probes.timer import Timer, Utilization
-from statsagg._schema.description import CONSUMER
-from statsagg._watch.adapters.torch_loader.handover import WORKERS, Sender
+from statsagg._probes.timer import Timer, as_item, running
+from statsagg._schema.description import CONSUMER, Starting
+from statsagg._watch.adapters.torch_loader import worker
+from statsagg._watch.adapters.torch_loader.handover import WORKERS
 from statsagg._watch.adapters.torch_loader.survey import Survey
+from statsagg._watch.adapters.torch_loader.worker import Worker
 from statsagg._watch.proxy import Proxy
 
 
@@ -35,18 +39,19 @@ class Plan:
     """`address` is where workers send their batches, if there are workers."""
 
     def __init__(
-        self, collate: Any, scope: Scope, address: str | None, survey: Survey | None
+        self, collate: Any, scope: Scope, address: str | None, survey: Survey | None, made_at: float
     ) -> None:
         _time_fetchers()
         self.collate, self.scope, self.address, self.survey = collate, scope, address, survey
         self.pid = os.getpid() if survey else None
-        self.worker: _Worker | None = None
+        self.worker: Worker | None = None
+        self.made_at, self.arrived_at = made_at, scope.clock.now()  # Later, for a spawned copy.
 
     def __call__(self, items: Any) -> Any:
         return self.collate(items)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Plan, (self.collate, self.scope, self.address, None)
+        return Plan, (self.collate, self.scope, self.address, None, self.made_at)
 
 
 @functools.cache
@@ -60,7 +65,7 @@ def _time_fetchers() -> None:
         if plan is None or (plan.address and plan.pid == os.getpid()):
             return make(*rest)
         batches = Fuse(plan.scope, "the stages").run(_Batches, plan, dataset, batched)
-        return _TimedFetcher(batches.within(make, *rest), batches) if batches else make(*rest)
+        return _TimedFetcher(batches.open(make, *rest), batches) if batches else make(*rest)
 
     _DatasetKind.create_fetcher = staticmethod(create_fetcher)  # type: ignore[method-assign]
 
@@ -79,6 +84,7 @@ class _Batches:
 
     def __init__(self, plan: Plan, dataset: Any, batched: bool) -> None:
         scope = self._scope = replace(plan.scope, phase=Phase(), described=set())
+        began = scope.clock.now()
         # A worker looks for itself, as `worker_init_fn` may have changed its copy.
         own_look = plan.address or plan.survey is None
         survey = Survey(dataset, batched, plan.collate) if own_look else plan.survey
@@ -89,12 +95,45 @@ class _Batches:
         self._presence = Fetching(scope, group)
         self._presence.routes = self._hooks.routes
         self._root = survey.root and (survey.root[0], timers[survey.root[1].name])
-        collate, timer = plan.collate, timers[survey.collate.name]
-        self.timed_collate = lambda items: timer.call(collate, (items,))
+        self._collate, self._collate_timer = plan.collate, timers[survey.collate.name]
+        self._group, self._batched = group, batched
         if plan.address and (info := get_worker_info()) is not None:
-            plan.worker = plan.worker or _Worker(scope, plan.address, info.id)
+            if plan.worker is None:
+                plan.worker, born = (
+                    Worker(scope, plan.address, info.id),
+                    max(plan.arrived_at, worker.forked_at),
+                )
+                self._starting(Starting.WORKERS, born - plan.made_at)
+                self._starting(Starting.WORKER_INIT, began - born)
             plan.worker.begin_epoch()
-        self._worker = plan.worker
+            self._presence.sparseness = max(1.0, info.num_workers / 2)
+        own = self._worker = plan.worker
+        self._item = own.item if own else DISCARD
+        self._vitals = own.vitals if own else vitals.of_the_main_process(scope)
+        name = tags.worker_name(own.number) if own else tags.MAIN
+        self._items, self._thread_cpu, self._pool_cpu = (
+            scope.recorder(Kind.COUNTER, name, measure)
+            for measure in (tags.ITEMS, tags.THREAD_CPU, tags.POOL_CPU)
+        )
+        self._items.add(0)
+        self._fuse, self._presence.worker = Fuse(scope, "CPU time"), own.number if own else None
+        self._starting(Starting.WATCHING, scope.clock.now() - began)
+        sampler.sample(self._presence, own.vitals if own else None)
+
+    def timed_collate(self, items: Any) -> Any:
+        self._items.add(len(items) if self._batched and type(items) is list else 1)
+        running.thread.item = None
+        return self._collate_timer.call(self._collate, (items,))
+
+    def open(self, make: Any, *args: Any) -> Any:
+        """An iterable dataset's `__iter__` runs now, and may take hold of the transforms."""
+        began = self._scope.clock.now()
+        fetcher = self.within(make, *args)
+        self._starting(Starting.OPENING, self._scope.clock.now() - began)
+        return fetcher
+
+    def _starting(self, what: Starting, secs: float) -> None:
+        self._scope.tally(self._group, tags.STARTING_SECS, what.value).add(secs)
 
     def within(self, function: Any, *args: Any) -> Any:
         with self._hooks:
@@ -102,10 +141,22 @@ class _Batches:
 
     def fetch(self, fetcher: Any, indices: Any) -> Any:
         phase, fetch = self._scope.phase, functools.partial(self._fetch, fetcher, indices)
+        before = self._fuse.run(self._cpu_times)
         try:
             return self._worker.produce(fetch, phase.starting) if self._worker else fetch()
         finally:
             phase.starting = False
+            self._fuse.run(self._record_cpu, before)
+
+    def _cpu_times(self) -> tuple[float, float]:
+        return self._scope.clock.thread_cpu(), self._scope.clock.process_cpu()
+
+    def _record_cpu(self, before: tuple[float, float]) -> None:
+        thread, process = self._cpu_times()
+        self._thread_cpu.add(thread - before[0])
+        self._pool_cpu.add(max(0.0, process - before[1] - (thread - before[0])))
+        if self._scope.clock.is_real:
+            self._vitals.read_pools_if_due(self._scope)
 
     def _fetch(self, fetcher: Any, indices: Any) -> Any:
         if self._root is None:
@@ -114,7 +165,7 @@ class _Batches:
         name = "dataset_iter" if self._root[0] == "__iter__" else "dataset"
         source = getattr(fetcher, name)
         try:
-            setattr(fetcher, name, _TimedSource(source, *self._root))
+            setattr(fetcher, name, _TimedSource(source, *self._root, self._item))
             return self.within(fetcher.fetch, indices)
         finally:
             setattr(fetcher, name, source)
@@ -123,13 +174,16 @@ class _Batches:
 class _TimedSource:
     """Only PyTorch's fetcher ever sees this."""
 
-    def __init__(self, source: Any, method: str, timer: Timer) -> None:
-        self._source, self._method, self._timer = source, method, timer
+    def __init__(self, source: Any, method: str, timer: Timer, item: Recorder) -> None:
+        self._source, self._method, self._timer, self._item = source, method, timer, item
 
     def __next__(self) -> Any:
         return self._timer.call(next, (self._source,))
 
     def __getitem__(self, index: Any) -> Any:
+        item = running.thread.item = as_item(index)
+        if item is not None:
+            self._item.add(item)
         return self._timer.call(operator.getitem, (self._source, index))
 
     def __getattr__(self, name: str) -> Any:
@@ -137,43 +191,3 @@ class _TimedSource:
         if name == self._method and value:
             return lambda *args: self._timer.call(value, args)
         return value
-
-
-class _Worker:
-    """What one worker process makes, and how long it is busy fetching or sending."""
-
-    def __init__(self, scope: Scope, address: str, number: int) -> None:
-        self._now, self._fuse = scope.clock.now, Fuse(scope, "the workers")
-        self._fetching = 0.0, 0.0  # Time in finished fetches, and when the present one began.
-        self._sender = Sender(scope, address, number, self._fetch_secs)
-        self._share = scope.recorder(Kind.SCALAR, f"worker_{number}", tags.BUSY_SHARE)
-        self._produced, self._busy = (
-            [scope.tally(WORKERS, measure, str(number), startup) for startup in (False, True)]
-            for measure in (tags.PRODUCED, tags.BUSY_SECS)
-        )
-
-    def begin_epoch(self) -> None:
-        self._utilization, self._busy_before = Utilization(self._share), self._busy_secs()
-
-    def produce(self, fetch: Any, starting: bool) -> object:
-        self._fetching, made = (self._fetching[0], self._now()), False
-        try:
-            batch, made = fetch(), True
-        finally:
-            self._fuse.run(self._record, made, starting)
-        return self._sender.parcel(batch, starting)
-
-    def _record(self, made: bool, starting: bool) -> None:
-        before, began = self._fetching
-        elapsed = self._now() - began
-        self._fetching = before + elapsed, 0.0
-        self._busy[starting].add(elapsed)
-        self._produced[starting].add(made)
-        self._utilization.update(self._busy_secs() - self._busy_before)
-
-    def _fetch_secs(self) -> float:
-        finished, began = self._fetching
-        return finished + (self._now() - began if began else 0.0)
-
-    def _busy_secs(self) -> float:
-        return self._fetch_secs() + self._sender.busy_secs

@@ -64,15 +64,39 @@ class Sender:
         self.busy_secs += alone
         self._busy[starting].add(alone)
         # While the next batch is fetched, most of the wall time here is a wait for the GIL.
-        self._timer.add(max(alone, cpu), cpu, starting)
+        self._timer.add(max(alone, min(cpu, now - began)), cpu, starting)
         return now
 
 
 class _Reader(threading.local):
     timer: Timer | None = None
+    pinning: Timer | None = None
     scope: Scope | None = None
     asking = False
     free_at = cpu = 0.0
+
+
+class _Pinner(threading.local):
+    reader: _Reader | None = None
+    """Of the batch that this thread has just received, and is about to pin."""
+
+
+_pinner = _Pinner()
+
+
+def pinning_timer(scope: Scope, on_its_thread: bool) -> Timer:
+    stage = Stage("pinning", Role.PINNING, None, _ORDER + 2, _PINNING.name * on_its_thread)
+    return Timer(scope, stage, tag=tags.stage_tag(stage.name, tags.CALL_TIME))
+
+
+def pin_on_this_thread(pin: Callable[..., Any], args: tuple[Any, ...], keywords: Any) -> Any:
+    reader, _pinner.reader = _pinner.reader, None
+    if reader is None or (timer := reader.pinning) is None:
+        return pin(*args, **keywords)
+    try:
+        return timer.call(pin, args, keywords)
+    finally:  # The next batch's hand-over begins no sooner.
+        reader.free_at, reader.cpu = timer.scope.clock.now(), timer.scope.clock.thread_cpu()
 
 
 class Receiver:
@@ -112,9 +136,12 @@ class Receiver:
             scope.describe(*[_PINNING] * (not reader.asking))
             stage = Stage("handover(receive)", Role.HANDOVER, None, _ORDER + 1, group)
             reader.timer, reader.scope = Timer(scope, stage), scope
+            reader.pinning = pinning_timer(scope, on_its_thread=True)
         elapsed = max(0.0, now - max(sent_at, reader.free_at))
-        reader.timer.add(elapsed, min(elapsed, cpu - reader.cpu), starting)
+        reader.timer.add(elapsed, cpu - reader.cpu, starting)
         reader.free_at, reader.cpu = now, cpu
+        if not reader.asking:
+            _pinner.reader = reader
 
 
 def _unpack(address: str, starting: bool, batch: object, sent_at: float) -> object:

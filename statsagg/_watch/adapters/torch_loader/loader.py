@@ -15,11 +15,14 @@ from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, Subset
 from statsagg._probes.attributes import attributes_of, class_attribute
 from statsagg._probes.naming import name_of
 from statsagg._probes.pipeline import Purpose, Watched
+from statsagg._probes.stubs import uncompiled
 from statsagg._watch.adapters.torch_loader import passes
 from statsagg._watch.adapters.torch_loader.passes import engine_of
 
 _PARTS = {"dataset", "collate_fn", "num_workers"}
-_FORWARDED = "len next getitem contains call enter exit bool repr str dir hash setattr delattr"
+_FORWARDED = (
+    "len next getitem contains call enter exit reversed bool repr str dir hash setattr delattr"
+)
 
 
 def accepts(value: object) -> bool:
@@ -41,7 +44,7 @@ def identify(loader: Any) -> tuple[str, Purpose]:
 
 
 def watch(loader: Any, watched: Watched) -> Any:
-    view: Any = object.__new__(_view_class(type(loader), watched))
+    view: Any = object.__new__(_view_class(loader, watched))
     _attach(view, loader)
     return view
 
@@ -51,6 +54,9 @@ class _View:
 
     __slots__ = ("__dict__", "__weakref__", "_loader")
     _statsagg_watched: Watched
+
+    def __init_subclass__(cls) -> None:
+        """It keeps a loader's own from running."""
 
     def __getattribute__(self, name: str) -> Any:
         loader, watched = _loader_of(self), type(self)._statsagg_watched
@@ -65,6 +71,7 @@ class _View:
             return lambda *args, **named: passes.attached(loader, watched, value, *args, **named)
         return value
 
+    @uncompiled
     def __iter__(self) -> Any:
         loader = _loader_of(self)
         return passes.iterate(loader, type(self)._statsagg_watched, lambda: iter(loader))
@@ -79,16 +86,20 @@ class _View:
         return watch(copy.deepcopy(_loader_of(self), memo), type(self)._statsagg_watched)
 
 
-def _view_class(kind: type, watched: Watched) -> type:
+def _view_class(loader: object, watched: Watched) -> type:
+    kind = type(loader)
+
     def rebuild(self: _View, /, *args: Any, **keywords: Any) -> None:
         """Lightning makes a loader anew from its type."""
         _attach(self, kind(*args, **keywords))
 
-    rebuild.__wrapped__ = kind.__init__  # type: ignore[attr-defined,misc]
+    rebuild.__wrapped__ = kind.__init__  # type: ignore[attr-defined]
     names = [f"__{name}__" for name in _FORWARDED.split() if class_attribute(kind, f"__{name}__")]
     members: dict[str, Any] = {name: _forwarding(name) for name in names}
     members |= {"__slots__": (), "__module__": kind.__module__, "__init__": rebuild}
-    return type(kind.__name__, (_View,), {**members, "_statsagg_watched": watched})
+    # Accelerate's loaders give another class as their own, so `isinstance` needs the real one.
+    bases = (_View,) if loader.__class__ is kind else (_View, kind)
+    return type(kind.__name__, bases, {**members, "_statsagg_watched": watched})
 
 
 def _forwarding(name: str) -> Callable[..., Any]:

@@ -8,21 +8,26 @@ from __future__ import annotations
 
 import functools
 import multiprocessing
+import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
 from torch.utils.data import IterableDataset, dataloader
 
+from statsagg._core import clock, tags
 from statsagg._core.pull import store_of
-from statsagg._probes import machine
+from statsagg._core.series import Kind
+from statsagg._probes import machine, vitals
 from statsagg._probes.attributes import attributes_of
+from statsagg._probes.fuse import Fuse
 from statsagg._probes.meter import Meter
 from statsagg._probes.pipeline import Watched
 from statsagg._probes.presence import Presence
 from statsagg._probes.timer import running
-from statsagg._schema.description import Group, Pipeline, Setting
+from statsagg._schema.description import CONSUMER, Group, Pipeline, Setting, Starting
+from statsagg._watch.adapters.torch_loader import loop_work
 from statsagg._watch.adapters.torch_loader.fetcher import Fetching, Plan
 from statsagg._watch.adapters.torch_loader.handover import WORKERS, Receiver
 from statsagg._watch.adapters.torch_loader.survey import Survey
@@ -33,6 +38,7 @@ _UNSEEN_WORKERS = (
     "Its workers are threads, or had started before it was watched, so the stages in them are not "
     "timed. Call statsagg.watch() before the loader is first iterated."
 )
+_ITERATORS = ("torch.utils.data.dataloader.", "torchdata.stateful_dataloader.")
 _REBUILT = (
     "statsagg: the watched loader {!r} was rebuilt as a new DataLoader, whose waits are not timed. "
     "Call statsagg.watch() on the loader that the loop iterates, for example on what "
@@ -46,6 +52,8 @@ _taken_apart: dict[int, tuple[weakref.ref[Any], weakref.ref[Any], str]] = {}
 class _Pass(Presence):
     def __init__(self, engine: Any, watched: Watched) -> None:
         _plan_iterators()
+        self._processes: list[Any] = []
+        began, self._pid = clock.current().now(), os.getpid()
         workers = int(engine.num_workers)
         self.survey = Survey(engine.dataset, engine.batch_sampler is not None, engine.collate_fn)
         # Workers that live on have their own copy of the dataset, which no change reaches.
@@ -62,16 +70,73 @@ class _Pass(Presence):
         self.receiver.begin_epoch(scope, bool(engine.pin_memory))
         self._deliveries = 0
         _taken_apart.pop(id(engine.dataset), None)
+        self.work = loop_work.LoopWork(scope, engine)
+        self.sparseness = 2.0 if workers else 1.0
+        self.routes = self.work.hooks.routes
+        self.iterator: Callable[[], Any] = _weakly(attributes_of(engine).get("_iterator"))
+        loop_work.time_sampling(_current_work)
+        if engine.pin_memory:
+            loop_work.time_pinning(_current_work)
+        if scope.clock.is_real:
+            vitals.of_the_main_process(scope).read_pools_if_due(scope)
+        scope.tally(CONSUMER, tags.STARTING_SECS, Starting.WATCHING.value).add(
+            scope.clock.now() - began
+        )
 
     def run(self, function: Callable[..., Any], *args: Any) -> Any:
-        if not self.workers:
-            return super().run(function, *args)
-        with self.receiver:
-            result = super().run(function, *args)
+        if self._deliveries:
+            return self._run(function, *args)
+        try:
+            with self.work.hooks:
+                result = self._run(function, *args)
+        finally:
+            self._processes = list(attributes_of(self.iterator()).get("_workers", self._processes))
         self._deliveries += function is next
-        if self._deliveries == 1 and not self.receiver.received:
+        if self._deliveries and self.workers and not self.receiver.received:
             self.scope.note(_UNSEEN_WORKERS)
         return result
+
+    def _run(self, function: Callable[..., Any], *args: Any) -> Any:
+        if not self.workers:
+            return super().run(function, *args)
+        try:
+            with self.receiver:
+                return super().run(function, *args)
+        except Exception as error:
+            ended_well = isinstance(error, StopIteration)
+            self._note_endings(range(1) if ended_well else range(-256, 256))
+            self._processes = [] if ended_well else self._processes
+            raise
+
+    def is_idle(self, functions: Iterable[str]) -> bool:
+        """What PyTorch's iterator does besides its timed stages is to wait for workers."""
+        return any(name.startswith(_ITERATORS) for name in functions)
+
+    def _note_endings(self, telling: range) -> None:
+        """Not while all is well: asking reaps a dead worker, which PyTorch has to find first.
+
+        Workers that did all their work can still fail as Python exits, which is not `telling`.
+        """
+        for number, process in enumerate(self._processes):
+            with suppress(ValueError, AttributeError):
+                if (code := process.exitcode) in telling:
+                    self.scope.recorder(Kind.SCALAR, tags.worker_name(number), tags.EXIT_CODE).add(
+                        code
+                    )
+
+    def __del__(self) -> None:
+        """PyTorch can raise its error in the middle of a step, which drops the iterator."""
+        if self._processes and self.iterator() is None and os.getpid() == self._pid:
+            Fuse(self.scope, "how workers end").run(self._note_endings, range(-256, 1))
+
+
+def _weakly(value: object) -> Callable[[], Any]:
+    return (lambda: None) if value is None else weakref.ref(value)
+
+
+def _current_work() -> loop_work.LoopWork | None:
+    current = running.thread.presence
+    return current.work if type(current) is _Pass else None
 
 
 def iterate(loader: Any, watched: Watched, make_iterator: Callable[[], Any]) -> Any:
@@ -118,7 +183,9 @@ def _begin(loader: Any, watched: Watched) -> Epoch:
     # More lanes would be processes here, so the GIL does not come into it.
     startup = presence.workers or 1
     return Epoch(
-        Meter(presence.scope, shown=True, startup_elements=startup, probe_gil=False), presence
+        Meter(presence.scope, shown=True, startup_elements=startup, probe_gil=False),
+        presence,
+        presence.scope,
     )
 
 
@@ -134,8 +201,9 @@ def _plan_iterators() -> None:
         current = running.thread.presence
         if type(current) is _Pass and current.dataset is loader.dataset:
             address = current.receiver.address if current.workers else None
+            current.iterator, now = weakref.ref(iterator), current.scope.clock.now()
             iterator._collate_fn = Plan(
-                iterator._collate_fn, current.scope, address, current.survey
+                iterator._collate_fn, current.scope, address, current.survey, now
             )
         elif (known := _taken_apart.get(id(loader.dataset))) and known[1]() is not loader:
             _taken_apart.pop(id(loader.dataset), None)
@@ -156,6 +224,11 @@ def _settings(engine: Any) -> tuple[tuple[str, Setting], ...]:
         ("prefetch_factor", engine.prefetch_factor and int(engine.prefetch_factor)),
         ("persistent_workers", bool(engine.persistent_workers)),
         ("iterable_dataset", issubclass(type(engine.dataset), IterableDataset)),
+        (
+            "drop_last",
+            bool(engine.drop_last or attributes_of(engine.batch_sampler).get("drop_last")),
+        ),
+        ("in_order", bool(getattr(engine, "in_order", True))),
         ("pin_memory", bool(engine.pin_memory)),
         ("start_method", (method or default) if engine.num_workers else None),
     )

@@ -20,7 +20,7 @@ from statsagg._probes.hooks import Bound
 from statsagg._probes.naming import location_of, name_of, unique
 from statsagg._probes.pipeline import Look, plain_values
 from statsagg._schema.description import Role, Stage
-from statsagg._watch.callables import code_behind, names_used_by, use_of
+from statsagg._watch.callables import code_behind, given_to, names_used_by, use_of
 from statsagg._watch.stage import name_and_location
 
 MAX_STAGES = 100
@@ -149,8 +149,7 @@ class Survey:
             stage = self._stage(name, location, Role.TRANSFORM, use[0], parent, repeat)
             self.uses.append((*use, stage))
             if len(self._seen) < _COMPARED_OBJECTS:
-                bound = {str(place): value for place, value in use[1].items()}
-                self._values += plain_values(bound, stage.name)
+                self._values += plain_values(given_to(*use), stage.name)
             return stage.name
         return None
 

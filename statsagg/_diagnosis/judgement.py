@@ -17,24 +17,26 @@ _SAME_WAIT_SHARE = 0.05  # Ranks that keep in step differ by about so much.
 _STRAGGLING, _LEAST_LAG = 1.5, 0.1  # Times the others' wait, and the share of a period.
 _SLOW_WORKER = 2.5  # Times the others' time. One that shares a core takes twice as long.
 _MOST_UNEXPLAINED = 1.5  # Times what is timed, beyond which no stage is blamed.
+_AHEAD = 1.5  # Times the period. Workers that need more than that did not keep this pace.
+_START_UP_SHARE, _START_UP_SECS = 0.1, 0.2  # Less of an excess is the noise of forking.
 _QUEUE_SECS, _PIPE_BYTES_PER_SEC = 0.002, 50e6  # What the untimed queues can take, on a busy host.
 
 
-class Cause(enum.Enum):
-    NONE = enum.auto()
+class State(enum.Enum):
+    FED = enum.auto()
     TOO_LITTLE_DATA = enum.auto()
     STAGE = enum.auto()
     UNTIMED = enum.auto()
     STALL = enum.auto()
-    ALL_DROPPED = enum.auto()
+    EMPTY = enum.auto()
 
 
 @dataclass(frozen=True)
-class Finding:
+class Judgement:
     """About one pipeline on one host."""
 
     model: PipelineModel
-    cause: Cause
+    state: State
     wait_fraction: float
     group: str = CONSUMER
     """The threads that set the pace."""
@@ -64,59 +66,81 @@ def needed_secs(model: PipelineModel, group: str) -> float:
     return max(paced_secs(model, group), cpu_secs * gil_share, on_cores)
 
 
-def examine(model: PipelineModel, threshold: float) -> Finding:
+def examine(model: PipelineModel, threshold: float) -> Judgement:
     if not (model.elements or model.startup_elements or model.under_way):
         for stage in model.stages:
             if stage.dropped and not stage.kept:
-                return Finding(model, Cause.ALL_DROPPED, 1.0, stage.group, stage)
+                return Judgement(model, State.EMPTY, 1.0, stage.group, stage)
+        if model.empty_epochs and not model.stalled_secs:
+            return Judgement(model, State.EMPTY, 0.0)
     steady = model.steady_secs
     if _is_stalled(model):
         share = (model.wait_secs + model.stalled_secs) / (steady + model.stalled_secs)
         # A stall that is new in a long run has not moved the share yet, and still matters most.
-        return Finding(model, Cause.STALL, share, CONSUMER, _untimed(CONSUMER, 0.0))
+        return Judgement(model, State.STALL, share, CONSUMER, _untimed(CONSUMER, 0.0))
     share = model.wait_secs / steady if steady else 0.0
-    if model.elements < LEAST_ELEMENTS or not steady:
-        return Finding(model, Cause.TOO_LITTLE_DATA, share)
+    if model.elements < LEAST_ELEMENTS or not steady or _came_from_the_buffer(model):
+        return Judgement(model, State.TOO_LITTLE_DATA, share)
     if share <= threshold:
-        return Finding(model, Cause.NONE, share)
+        return Judgement(model, State.FED, share)
     flowing = model.between_pauses()
-    blamed = _blame(Finding(flowing, Cause.STAGE, share, _limiting_group(flowing)))
+    blamed = _blame(Judgement(flowing, State.STAGE, share, _limiting_group(flowing)))
     return replace(blamed, model=model)
 
 
-def deciding(findings: Sequence[Finding]) -> Finding:
+def deciding(hosts: Sequence[Judgement]) -> Judgement:
     """The worst host. The others wait for it inside their own steps."""
-    judged = [f for f in findings if f.cause is not Cause.TOO_LITTLE_DATA]
-    if not judged:
-        return max(findings, key=lambda finding: finding.model.stalled_secs)
-    suspects = [f for f in judged if f.cause in (Cause.STALL, Cause.ALL_DROPPED)]
-    suspects = suspects or [f for f in judged if f.bottleneck is not None] or judged
-    worst = max(finding.wait_fraction for finding in suspects)
+    known = [f for f in hosts if f.state is not State.TOO_LITTLE_DATA]
+    if not known:
+        return max(hosts, key=lambda judged: judged.model.stalled_secs)
+    suspects = [f for f in known if f.state in (State.STALL, State.EMPTY)]
+    suspects = suspects or [f for f in known if f.bottleneck is not None] or known
+    worst = max(judged.wait_fraction for judged in suspects)
     close = [f for f in suspects if f.wait_fraction >= worst - _SAME_WAIT_SHARE]
-    return max(close, key=lambda finding: finding.model.wait_per_element)
+    return max(close, key=lambda judged: judged.model.wait_per_element)
 
 
-def is_straggler(finding: Finding, findings: Sequence[Finding]) -> bool:
-    """Whether it waits, and much longer than the typical other host."""
-    others = [f.model.wait_per_element for f in findings if f is not finding and f.model.elements]
-    if finding.bottleneck is None or not others:
-        return False
-    typical, wait = statistics.median(others), finding.model.wait_per_element
-    much_longer = (
-        wait > _STRAGGLING * typical and wait - typical > _LEAST_LAG * finding.model.period_secs
+def usual_wait_secs(hosts: Sequence[Judgement]) -> float:
+    """The lower median, so that half of the hosts can be the slow ones."""
+    return statistics.median_low(
+        [each.model.wait_per_element for each in hosts if each.model.elements] or [0.0]
     )
-    return much_longer or finding.cause is Cause.STALL
 
 
-def slow_worker(model: PipelineModel) -> tuple[int, float] | None:
-    """The worker that takes much longer for a batch, and what the typical other one takes."""
+def stragglers(hosts: Sequence[Judgement]) -> list[Judgement]:
+    """Those that wait, and much longer than the typical host."""
+    usual = usual_wait_secs(hosts)
+
+    def lags(host: Judgement) -> bool:
+        wait, period = host.model.wait_per_element, host.model.period_secs
+        return wait > _STRAGGLING * usual and wait - usual > _LEAST_LAG * period
+
+    waiting = (host for host in hosts if host.bottleneck is not None and len(hosts) > 1)
+    return [host for host in waiting if host.state is State.STALL or lags(host)]
+
+
+def slow_workers(model: PipelineModel) -> tuple[list[int], float]:
+    """Those that take much longer for a batch and set the pace, and what the typical one takes."""
     workers = model.groups[model.workers or CONSUMER]
-    if len(secs := dict(workers.lane_secs)) < 2:
-        return None
-    slowest = max(secs, key=secs.__getitem__)
-    longest, typical = secs.pop(slowest), statistics.median(secs.values())
-    sets_the_pace = longest / workers.lanes > 0.5 * model.between_pauses().period_secs
-    return (slowest, typical) if longest > _SLOW_WORKER * typical and sets_the_pace else None
+    typical = statistics.median_low(workers.lane_secs.values() or [0.0])
+    least = max(_SLOW_WORKER * typical, workers.lanes * model.between_pauses().period_secs / 2)
+    return [worker for worker, secs in workers.lane_secs.items() if secs > least], typical
+
+
+def startup_excess_secs(model: PipelineModel) -> float:
+    """What start-up cost beyond its elements' usual time, if that is clearly something."""
+    usual = model.startup_elements * model.period_secs
+    excess = model.startup_secs - usual
+    return excess if excess > max(_START_UP_SHARE * model.ran_secs, _START_UP_SECS, usual) else 0.0
+
+
+def _came_from_the_buffer(model: PipelineModel) -> bool:
+    """Whether the few steady elements had been made while the loop was still starting."""
+    ahead = model.epochs * model.worker_count * 2
+    return (
+        model.elements <= ahead
+        and paced_secs(model, model.workers or CONSUMER) > _AHEAD * model.period_secs
+    )
 
 
 def _is_stalled(model: PipelineModel) -> bool:
@@ -139,20 +163,20 @@ def _limiting_group(model: PipelineModel) -> str:
     return CONSUMER if explains_wait and own + model.step_secs >= paces[slowest] else slowest
 
 
-def _blame(finding: Finding) -> Finding:
-    model = finding.model
-    stage = max(model.stages_in(finding.group), key=lambda s: s.own_secs, default=None)
-    timed = needed_secs(model, finding.group)
-    remainder = finding.remainder_secs + paced_secs(model, finding.group) - timed
-    explained = model.traced or remainder <= _MOST_UNEXPLAINED * timed or slow_worker(model)
+def _blame(judged: Judgement) -> Judgement:
+    model = judged.model
+    stage = max(model.stages_in(judged.group), key=lambda s: s.own_secs, default=None)
+    timed = needed_secs(model, judged.group)
+    remainder = judged.remainder_secs + paced_secs(model, judged.group) - timed
+    explained = model.traced or remainder <= _MOST_UNEXPLAINED * timed or slow_workers(model)[0]
     if stage is not None and explained:
-        return replace(finding, bottleneck=stage)
+        return replace(judged, bottleneck=stage)
     handovers = [stage for stage in model.stages if stage.role is Role.HANDOVER]
     # The queues between processes are not timed, and can explain about so much.
     queues = _QUEUE_SECS + (model.mean_bytes or 0.0) / _PIPE_BYTES_PER_SEC
     if handovers and remainder < queues + 2 * sum(stage.own_secs for stage in handovers):
-        return replace(finding, bottleneck=max(handovers, key=model.paced_secs))
-    return replace(finding, cause=Cause.UNTIMED, bottleneck=_untimed(finding.group, remainder))
+        return replace(judged, bottleneck=max(handovers, key=model.paced_secs))
+    return replace(judged, state=State.UNTIMED, bottleneck=_untimed(judged.group, remainder))
 
 
 def _untimed(group: str, secs: float) -> StageModel:

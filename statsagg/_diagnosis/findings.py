@@ -1,0 +1,73 @@
+"""Runs the rules over a pipeline, and keeps the few findings that matter."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from statsagg._diagnosis import units
+from statsagg._diagnosis.judgement import Judgement
+from statsagg._diagnosis.rules import code, flow, loop, parallelism, processes, shares
+from statsagg._diagnosis.rules.case import FATAL, Case, Draft, Rule
+
+LEAST_SAVING = 0.07  # Of the job's time. Less is within what any pipeline costs.
+_LEAST_OF_THE_TOP = 0.25
+_MOST_FINDINGS = 4
+
+_ALWAYS: list[Rule] = [
+    flow.stall,
+    flow.startup,
+    processes.worker_died,
+    processes.memory_growth,
+    processes.open_files,
+]
+_DISTORTING: list[Rule] = [
+    shares.idle_workers,
+    shares.repeated_reads,
+    shares.slow_worker,
+    processes.thread_oversubscription,
+    processes.shared_core,
+]
+"""Causes that make sound code look slow, or workers too few. If one holds, those are not said."""
+_WHILE_WAITING: list[Rule] = [
+    loop.slow_sampler,
+    loop.pinning,
+    loop.handover,
+    loop.small_buffer,
+    code.garbage_collection,
+    code.slow_code,
+    code.untimed,
+    parallelism.too_few_workers,
+    parallelism.too_many_workers,
+    parallelism.gil_contention,
+    parallelism.no_overlap,
+]
+
+
+def drafts_for(case: Case, hosts: Sequence[Judgement]) -> list[Draft]:
+    def found(rules: list[Rule]) -> list[Draft]:
+        return [draft for rule in rules for draft in rule(case) if draft.saving >= LEAST_SAVING]
+
+    drafts = found([flow.no_elements]) or found(_ALWAYS)
+    if case.is_waiting and not flow.stalls_explain_the_wait(case):
+        drafts += found(_DISTORTING) or found(_WHILE_WAITING)
+    of_time = (draft.saving for draft in drafts if draft.saving < FATAL)
+    return [*drafts, *shares.slow_ranks(case, hosts, max(of_time, default=0.0))]
+
+
+def about_another(case: Case, drafts: list[Draft], job_secs: float) -> Iterator[Draft]:
+    """Another pipeline's findings, as the report on the job's main one should give them."""
+    model, share = case.model, case.model.job_secs / job_secs
+    waits = units.percent(case.share_of_job(model.wait_secs + model.startup_secs))
+    clause = f"{model.name!r} takes {units.percent(share)} of the job and waits for {waits} of that"
+    for finding, _, saving in drafts:
+        if (saved := min(1.0, saving) * share) >= LEAST_SAVING:
+            gain = finding.gain and 1 / (1 - saved)
+            evidence = f"The pipeline {clause}. {finding.evidence}"
+            yield Draft(
+                replace(finding, evidence=evidence, gain=gain), f"the pipeline {clause}", saved
+            )
+
+
+def ranked(drafts: list[Draft]) -> list[Draft]:
+    drafts = sorted(drafts, key=lambda draft: -draft.saving)
+    least = _LEAST_OF_THE_TOP * min(1.0, drafts[0].saving) if drafts else 0.0
+    return [draft for draft in drafts if draft.saving >= least][:_MOST_FINDINGS]

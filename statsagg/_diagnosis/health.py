@@ -1,0 +1,74 @@
+"""How each process of a pipeline is doing, and what its epochs' starts were spent on."""
+
+from statsagg._core import tags
+from statsagg._diagnosis.measurements import ALWAYS, Measurements
+from statsagg._diagnosis.model import Health, PipelineModel, Rise
+from statsagg._schema.description import CONSUMER, Group, Starting
+
+OTHER = "other"
+
+
+def health_of(recorded: Measurements, name: str, group: str = CONSUMER, lane: str = "") -> Health:
+    def latest(measure: str) -> int | None:
+        return None if (value := recorded.latest(name, measure)) is None else int(value)
+
+    def total(measure: str) -> float | None:
+        return recorded.by_label(name, measure).get("")
+
+    def rise(measure: str) -> Rise:
+        found = recorded.latest_by_label(name, measure)
+        return Rise(found.get(tags.RISE, 0.0), found.get(tags.RISE_A_SECOND, 0.0))
+
+    cores = recorded.latest_label(name, tags.AFFINITY).split(",")
+    pools, items = recorded.latest_by_label(name, tags.POOL_THREADS), total(tags.ITEMS)
+    return Health(
+        items=None if items is None else int(items),
+        batches=int(recorded.by_label(group, tags.PRODUCED, ALWAYS).get(lane, 0)) if lane else None,
+        busy_secs=recorded.by_label(group, tags.BUSY_SECS, ALWAYS).get(lane),
+        fetching_secs=recorded.total(name, tags.STALL),
+        last_item=latest(tags.LAST_ITEM),
+        thread_cpu_secs=total(tags.THREAD_CPU),
+        pool_cpu_secs=total(tags.POOL_CPU),
+        pools={pool: int(size) for pool, size in sorted(pools.items())},
+        threads=latest(tags.THREADS),
+        affinity=[int(core) for core in cores if core.isdecimal()] or None,
+        private_bytes=latest(tags.PRIVATE_MEMORY),
+        private_bytes_rise=rise(tags.PRIVATE_MEMORY),
+        memory_left_bytes=latest(tags.MEMORY_LEFT),
+        memory_limit_bytes=latest(tags.MEMORY_LIMIT),
+        open_files=latest(tags.OPEN_FILES),
+        open_files_rise=rise(tags.OPEN_FILES),
+        open_files_limit=latest(tags.OPEN_FILES_LIMIT),
+        shm_used_bytes=latest(tags.SHM_USED),
+        shm_limit_bytes=latest(tags.SHM_LIMIT),
+        exit_code=latest(tags.EXIT_CODE),
+    )
+
+
+def health_of_workers(recorded: Measurements, workers: Group | None) -> dict[int, Health]:
+    """One that has delivered nothing has a row too."""
+    if workers is None:
+        return {}
+    lanes = {
+        lane for lane in recorded.by_label(workers.name, tags.PRODUCED, ALWAYS) if lane.isdecimal()
+    }
+    numbers = range(min(workers.size, 4096)) if lanes else ()
+    return {
+        number: health_of(recorded, tags.worker_name(number), workers.name, str(number))
+        for number in sorted({*numbers, *map(int, lanes)})
+    }
+
+
+def startup_parts(
+    model: PipelineModel, recorded: Measurements, stopping_secs: float
+) -> dict[str, float]:
+    """In seconds, largest first. Parts that overlap are scaled to fit."""
+    parts = {Starting.STOPPING.value if model.workers else OTHER: stopping_secs}
+    for name, group in model.groups.items():
+        for what, secs in recorded.by_label(name, tags.STARTING_SECS).items():
+            parts[what] = parts.get(what, 0.0) + secs / group.lanes
+    parts |= {s.name: s.startup_secs / model.groups[s.group].working_lanes for s in model.stages}
+    scale = min(1.0, model.startup_secs / total) if (total := sum(parts.values())) > 0 else 1.0
+    parts = {what: secs * scale for what, secs in parts.items()}
+    parts[OTHER] = parts.get(OTHER, 0.0) + max(0.0, model.startup_secs - sum(parts.values()))
+    return {what: parts[what] for what in sorted(parts, key=lambda w: -parts[w]) if parts[what] > 0}

@@ -1,0 +1,111 @@
+"""What a rule is given, and what it yields."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from statsagg._diagnosis import units
+from statsagg._diagnosis.judgement import Judgement, State
+from statsagg._diagnosis.model import StageModel
+from statsagg._diagnosis.spots import described, hot_spots
+from statsagg._diagnosis.sweep import Sweep, sweep
+from statsagg._diagnosis.throughput import Change, Predictor
+from statsagg._schema.samples import Site
+
+FATAL = 2.0
+"""As a saving: the job cannot go on, which comes before any loss of time."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A cause, what shows it, and what to change."""
+
+    cause: str
+    evidence: str
+    fix: str
+    stage: str | None = None
+    location: str | None = None
+    """`file:line` in the user's code."""
+    gain: float | None = None
+    """Predicted throughput over the present one, if that can be told."""
+    start_time: float | None = None
+    end_time: float | None = None
+
+    def __str__(self) -> str:
+        return f"{self.evidence} {self.fix}"
+
+
+class Draft(NamedTuple):
+    finding: Finding
+    headline: str
+    """The cause as a clause, for the verdict."""
+    saving: float
+    """The share of the whole job's time that the fix should save."""
+
+
+class Place(NamedTuple):
+    text: str
+    location: str | None
+    """If it is the user's."""
+
+
+class Case:
+    """One pipeline on one host."""
+
+    def __init__(self, judged: Judgement) -> None:
+        self.judged, self.model = judged, judged.model
+        self.is_waiting = judged.state in (State.STAGE, State.UNTIMED)
+
+    @functools.cached_property
+    def predictor(self) -> Predictor:
+        return Predictor(self.model)
+
+    @functools.cached_property
+    def sweep(self) -> Sweep | None:
+        has_rate = self.judged.state in (State.FED, State.STAGE)
+        return sweep(self.judged, self.predictor) if has_rate else None
+
+    @functools.cached_property
+    def hoped_sweep(self) -> Sweep | None:
+        """The same, if a stream split over any number of workers."""
+        return self.sweep and sweep(self.judged, self.predictor, shards_evenly=True)
+
+    def gain(self, change: Change) -> float:
+        return self.predictor.throughput(change) * self.model.period_secs
+
+    def saving(self, gain: float) -> float:
+        """Of the whole job, by going so many times as fast in steady state."""
+        return self.share_of_job(self.model.steady_secs * (1 - 1 / max(1.0, gain)))
+
+    def share_of_job(self, secs: float) -> float:
+        return min(1.0, secs / self.model.job_secs) if self.model.job_secs > 0 else 0.0
+
+    def predicted(self, gain: float) -> str:
+        now = 1 / self.model.period_secs
+        rate = units.rate(gain * now, self.model.unit)
+        return f"predicted {rate}, from {units.number(now)} ({gain:.1f}x)"
+
+    def each(self, secs: float) -> str:
+        return f"{units.duration(secs)} for each {self.model.unit}"
+
+    def sites_in(self, stage: StageModel) -> dict[Site, float]:
+        return {site: secs for site, secs in self.model.sites.items() if site.stage == stage.key}
+
+    def place_in(self, stage: StageModel) -> Place:
+        """Its hottest line, or else where it is defined."""
+        text = f"{stage.name} ({stage.location})" if stage.location else stage.name
+        return hottest(self.sites_in(stage)) or Place(
+            text, None if self.model.traced else stage.location
+        )
+
+
+def hottest(sites: Mapping[Site, float]) -> Place | None:
+    for spot in hot_spots(sites):
+        if spot.location is not None:
+            line = next(site.line for site in sites if site.line.location == spot.location)
+            return Place(described(line, spot.callee), None if spot.in_library else spot.location)
+    return None
+
+
+Rule = Callable[[Case], Iterator[Draft]]

@@ -1,0 +1,132 @@
+"""Rules about how the work is shared out among workers and ranks."""
+
+from collections.abc import Iterator, Sequence
+
+from statsagg._diagnosis import judgement, units
+from statsagg._diagnosis.judgement import Judgement, State
+from statsagg._diagnosis.rules.case import Case, Draft, Finding
+from statsagg._diagnosis.throughput import Change
+from statsagg._schema.description import Role
+
+_NEAR = 0.15  # Workers read ahead, so the calls for each item are never quite their number.
+_MOST_NAMED = 8
+
+
+def idle_workers(case: Case) -> Iterator[Draft]:
+    model = case.model
+    if model.workers is None or (group := model.groups[model.workers]).working_lanes >= group.lanes:
+        return
+    counts = [each.batches or 0 for each in model.health.values()]
+    listed = ", ".join(map(units.number, counts[:_MOST_NAMED])) + ", ..." * (
+        len(counts) > _MOST_NAMED
+    )
+    evidence = (
+        f"The {group.lanes} workers delivered {listed} batches, so they did the work of "
+        f"{group.working_lanes:.1f}."
+    )
+    if model.is_stream:
+        fix = (
+            f"Split the data into at least {group.lanes} shards of equal size, and give "
+            "each worker "
+            "its own by get_worker_info(). The gain is unknown until it is seen to split."
+        )
+    else:
+        fix = (
+            "An epoch has too few batches for them: use longer epochs, smaller batches or fewer "
+            "workers."
+        )
+    hoped = case.gain(Change(num_workers=group.lanes, shards_evenly=True))
+    fetch = next((stage for stage in model.stages if stage.role is Role.FETCH), None)
+    finding = Finding(
+        "idle_workers",
+        evidence,
+        fix,
+        fetch.name if fetch else None,
+        fetch.location if fetch else None,
+    )
+    yield Draft(finding, "as some of its workers are idle", case.saving(hoped))
+
+
+def repeated_reads(case: Case) -> Iterator[Draft]:
+    model, count = case.model, case.model.worker_count
+    items = sum(each.items or 0 for each in model.health.values())
+    if count < 2 or not model.is_stream or not items:
+        return
+    stages = model.stages_in(model.workers or "")
+    repeated = [stage for stage in stages if abs(stage.calls / items / count - 1) < _NEAR]
+    if repeated:
+        stage = max(repeated, key=lambda each: each.own_secs)
+        gain = case.gain(Change(speedup={each.key: count for each in repeated}))
+        evidence = (
+            f"{stage.name} is called {stage.calls / items:.1f} times for each item delivered, with "
+            f"{count} workers, as when each reads everything and keeps its share."
+        )
+        fix = (
+            "Shard before reading: have each worker take only its own files or indices, by "
+            f"get_worker_info(): {case.predicted(gain)}."
+        )
+        finding = Finding(
+            "repeated_reads", evidence, fix, stage.name, case.place_in(stage).location, gain
+        )
+        yield Draft(
+            finding, f"as every worker repeats the reads of {stage.name}", case.saving(gain)
+        )
+
+
+def slow_worker(case: Case) -> Iterator[Draft]:
+    model, stage = case.model, case.judged.bottleneck
+    slow, typical = judgement.slow_workers(model)
+    if not slow or stage is None or model.workers is None:
+        return
+    group, who = model.groups[model.workers], _named("Worker", slow)
+    even = max(1e-9, typical / group.lanes + model.pause_secs, model.step_secs)
+    gain, in_turn = max(1.0, model.period_secs / even), model.settings.get("in_order", True)
+    evidence = (
+        f"{who} take{'s' * (len(slow) == 1)} {units.duration(max(group.lane_secs.values()))} for a "
+        f"batch, and the others {units.duration(typical)}."
+    )
+    evidence += " Batches come from each in turn, so all wait." if in_turn else ""
+    fix = f"Check the shard, the files and the core. With even workers: {case.predicted(gain)}."
+    if in_turn:
+        fix += " If the order of batches does not matter, in_order=False lets the others go on."
+    finding = Finding("straggler", evidence, fix, stage.name, case.place_in(stage).location, gain)
+    headline = f"and the bottleneck is {model.label(stage)}, in {who.lower()}"
+    yield Draft(finding, headline, case.saving(gain))
+
+
+def slow_ranks(case: Case, hosts: Sequence[Judgement], above: float) -> Iterator[Draft]:
+    """It ranks just `above` the slow host's own findings, which say what to change there."""
+    model, stage, slow = case.model, case.judged.bottleneck, judgement.stragglers(hosts)
+    if case.judged not in slow or case.judged.state is State.STALL or stage is None:
+        return
+    names = [each.model.host for each in slow]
+    usual = judgement.usual_wait_secs(hosts)
+    who = (
+        f"straggler is {names[0]}: it waits"
+        if len(slow) == 1
+        else f"stragglers are {_listed(names)}: {model.host} waits"
+    )
+    evidence = (
+        f"The {who} {case.each(model.wait_per_element)}, and the others "
+        f"{units.duration(usual)}. They wait for it inside their own steps."
+    )
+    gain = model.period_secs / max(1e-9, model.period_secs - model.wait_per_element + usual)
+    fix = (
+        "Check its shard, its storage and what else runs on its cores. As fast as the others: "
+        f"{case.predicted(gain)}."
+    )
+    finding = Finding("straggler", evidence, fix, stage.name, case.place_in(stage).location, gain)
+    yield Draft(
+        finding,
+        f"and the bottleneck is {model.label(stage)} there",
+        max(case.saving(gain), 1.01 * above),
+    )
+
+
+def _named(noun: str, numbers: list[int]) -> str:
+    return f"{noun}{'s' * (len(numbers) > 1)} {_listed(list(map(str, numbers)))}"
+
+
+def _listed(names: list[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")

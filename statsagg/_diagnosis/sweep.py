@@ -1,0 +1,89 @@
+"""Predicted throughput against the number of workers or threads."""
+
+from typing import NamedTuple
+
+from statsagg._diagnosis.judgement import Judgement, State
+from statsagg._diagnosis.model import StageModel
+from statsagg._diagnosis.throughput import Change, Predictor
+from statsagg._schema.description import Role
+
+_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
+_WORTHWHILE = 1.15
+_NEARLY_ALL, _MOST_OF_THE_GAIN = 0.93, 0.75
+_FURTHEST_TIMES, _FURTHEST_STEP = (
+    4,
+    8,
+)  # Storage and memory give out in ways that a few do not show.
+
+
+class Sweep(NamedTuple):
+    stage: StageModel | None
+    """The one that gets the threads, or None for a loader's workers."""
+    current: int
+    throughputs: dict[int, float]
+    wait_secs: float
+
+    @property
+    def reach(self) -> int:
+        """The most that the observed run can vouch for."""
+        return min(_FURTHEST_TIMES * max(1, self.current), self.current + _FURTHEST_STEP)
+
+    @property
+    def best(self) -> int:
+        """The least that gives nearly all that there is to gain within reach."""
+        rates = {count: rate for count, rate in self.throughputs.items() if count <= self.reach}
+        most, now = max(rates.values()), rates[self.current]
+        enough = max(_NEARLY_ALL * most, now + _MOST_OF_THE_GAIN * (most - now))
+        return min(count for count, rate in rates.items() if rate >= min(most, enough))
+
+    @property
+    def helps(self) -> bool:
+        now, then = self.throughputs[self.current], self.throughputs[self.best]
+        gains = then > _WORTHWHILE * now or 1 / now - 1 / then > self.wait_secs / 2
+        return gains and self.best > self.current
+
+    def change(self, count: int) -> Change:
+        if self.stage is None:
+            return Change(num_workers=count)
+        return Change(parallelism={self.stage.key: count})
+
+
+def sweep(judged: Judgement, predictor: Predictor, *, shards_evenly: bool = False) -> Sweep | None:
+    model = judged.model
+    if judged.state not in (State.FED, State.STAGE) or not model.stages:
+        return None
+    if model.worker_setting:
+        swept = Sweep(None, model.worker_count, {}, model.wait_per_element)
+    elif (stage := _stage_to_widen(judged)) is not None:
+        swept = Sweep(stage, stage.threads, {}, model.wait_per_element)
+    else:
+        return None
+    current = swept.current
+    counts = sorted({current, *_COUNTS, *((swept.reach, current * 2) if current > 16 else ())})
+    if swept.stage is None and model.epochs > 1:  # Workers beyond an epoch's batches have no work.
+        batches = (model.elements + model.startup_elements) / (model.epochs - 1)
+        counts = [count for count in counts if count <= max(current, batches)]
+    for count in counts:
+        change = (
+            Change()
+            if count == current
+            else swept.change(count)._replace(shards_evenly=shards_evenly)
+        )
+        swept.throughputs[count] = predictor.throughput(change)
+    return swept
+
+
+def _stage_to_widen(judged: Judgement) -> StageModel | None:
+    """The bottleneck if it can take threads, or else the interleave that it runs inside."""
+    model, stage = judged.model, judged.bottleneck
+    if stage is None or model.described.opaque:
+        return None
+    if stage.role is Role.MAP:
+        return stage
+    for other in model.stages:
+        if other.role is Role.INTERLEAVE and stage.key in model.upstream_of(other):
+            # An interleave's function is called once for each element of its outer input.
+            beside = other.pool is None and other.group == stage.group
+            if (beside and stage.calls > 2 * other.calls) or other.pool == stage.group:
+                return other
+    return None

@@ -1,0 +1,131 @@
+"""A sleep after which a thread gets the GIL at once.
+
+A thread that wakes waits for Python's switch interval, 5 ms, or until the GIL's holder lets go. So
+it finds the holder on the lines that release the GIL, and misses those that hold it. A short
+interval mends that, but would change how all the job's threads take turns. A timer signal would
+interrupt native calls.
+
+So the interval is short only from the instant of waking until the sleeper has the GIL. It sleeps in
+a read of a Linux timer, whose count of expiries, 1, the kernel writes over the interval.
+"""
+
+import ctypes
+import functools
+import itertools
+import os
+import platform
+import struct
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+_SEARCHED_BYTES = 1 << 20  # The interpreter's state takes about a third of this.
+_WORD = struct.Struct("Q")
+_SET_TIMER_SLACK = 29
+_SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
+_SHORTEST_SLICE_NS = 100_000
+_set_interval = sys.setswitchinterval
+_wanted = [0.0]  # The job's interval.
+
+
+class Alarm:
+    """For one thread. Where `prompt` is false, it is a plain sleep."""
+
+    def __init__(self) -> None:
+        self._interval, self._timer = _interval_in_memory(), -1
+        if self._interval is not None:
+            self._timer = _libc().timerfd_create(time.CLOCK_MONOTONIC, os.O_CLOEXEC)
+        self.prompt = self._timer >= 0
+
+    def ready(self, patience_secs: float) -> None:
+        """On the sleeping thread. It will ask for the GIL again after each `patience_secs`."""
+        if self.prompt:
+            _remember()
+            _libc().prctl(_SET_TIMER_SLACK, ctypes.c_ulong(int(patience_secs * 1e9)), 0, 0, 0)
+            if os.readlink(f"/proc/self/fd/{self._timer}") != "anon_inode:[timerfd]":
+                self.prompt = False  # Reading would take the job's data.
+                raise OSError("the job has closed its timer")
+
+    def sleep(self, secs: float) -> Iterator[object]:
+        """A chain of builtins, which sleeps when it is iterated."""
+        if self._interval is None or not self.prompt:
+            return map(time.sleep, [secs])
+        expiry = struct.pack("4l", 0, 0, *divmod(max(1, int(secs * 1e9)), 10**9))
+        return itertools.chain(
+            itertools.starmap(_libc().timerfd_settime, [(self._timer, 0, expiry, None)]),
+            map(os.readv, [self._timer], [[self._interval]]),
+            map(_set_interval, _wanted),
+        )
+
+    def close(self) -> None:
+        """Also in a forked child, which may have been born in the instant of waking."""
+        if self.prompt:
+            self.prompt = False
+            os.close(self._timer)
+            if sys.getswitchinterval() < 2e-6:
+                _set_interval(_wanted[0])
+
+
+def prepare() -> None:
+    """Call it before a thread makes an `Alarm`, so that a fork cannot fall inside the search."""
+    _interval_in_memory()
+
+
+def ask_for_prompt_turns() -> None:
+    """On busy cores, Linux from 6.12 on lets a thread in at once if its time slice is short.
+
+    Otherwise it runs when the sampled thread sleeps, and counts that line too often.
+    """
+    number = _SCHED_SETATTR.get(platform.machine()) if sys.platform == "linux" else None
+    if number is not None and os.sched_getscheduler(0) == os.SCHED_OTHER:
+        nice = os.getpriority(os.PRIO_PROCESS, 0)
+        attributes = struct.pack(
+            "IIQiIQQQ", 48, os.SCHED_OTHER, 0, nice, 0, _SHORTEST_SLICE_NS, 0, 0
+        )
+        _libc().syscall(ctypes.c_long(number), ctypes.c_long(0), attributes, ctypes.c_long(0))
+
+
+def _remember() -> None:
+    _wanted[0] = sys.getswitchinterval() + 1e-7  # Python rounds down to microseconds.
+
+
+@functools.cache
+def _libc() -> ctypes.PyDLL:
+    return ctypes.PyDLL(None)  # Whose calls keep the GIL.
+
+
+@functools.cache
+def _interval_in_memory() -> memoryview | None:
+    """The one word of the interpreter's state that follows `sys.setswitchinterval`."""
+    if sys.platform != "linux" or struct.calcsize("l") != _WORD.size:
+        return None
+    _remember()
+    with suppress(OSError, ValueError), open("/proc/self/mem", "rb", buffering=0) as memory:
+        start = ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, "_PyRuntime"))
+        found: list[set[int]] = []
+        for micros in 5003, 5009:
+            try:
+                _set_interval((micros + 0.5) / 1e6)
+                state = os.pread(memory.fileno(), _SEARCHED_BYTES, start)
+            finally:
+                _set_interval(_wanted[0])
+            found.append(set(_offsets(state, _WORD.pack(micros))))
+        [offset] = found[0] & found[1]
+        sys.setswitchinterval = _remembering
+        return memoryview((ctypes.c_char * _WORD.size).from_address(start + offset))
+    return None
+
+
+def _offsets(state: bytes, word: bytes) -> list[int]:
+    found = [state.find(word)]
+    while found[-1] >= 0:
+        found.append(state.find(word, found[-1] + 1))
+    return found[:-1]
+
+
+@functools.wraps(_set_interval)
+def _remembering(interval: float, /) -> None:
+    """Or a value that the job sets during a sleep would be lost."""
+    _set_interval(interval)
+    _wanted[0] = interval

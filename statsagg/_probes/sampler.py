@@ -1,0 +1,201 @@
+"""One thread in each process samples the stacks of the threads that are working for a pipeline.
+
+It also notices stalls, and reads the process's vitals. It ends when no pipeline is running.
+"""
+
+from __future__ import annotations
+
+import _thread
+import functools
+import os
+import random
+import signal
+import time
+from collections import Counter, deque
+from contextlib import suppress
+from itertools import chain
+
+from statsagg._core import tags
+from statsagg._core.pull import store_of
+from statsagg._core.recorders import Recorder
+from statsagg._core.series import Key
+from statsagg._probes import alarm, collector, stacks
+from statsagg._probes.fuse import Fuse
+from statsagg._probes.glimpse import Glimpse, Seen
+from statsagg._probes.presence import Presence, open_presences
+from statsagg._probes.scope import Scope
+from statsagg._probes.stalls import StallWatch
+from statsagg._probes.timer import ThreadState, all_threads
+from statsagg._probes.vitals import Vitals
+from statsagg._schema.samples import Site
+
+# 120 samples find the top line, and 800 give each share to within 5 points.
+_FIRST_SECS, _FIRST_GAP_SECS = 1.5, 0.01
+_YOUNG_SECS, _YOUNG_GAP_SECS = 20, 0.025
+_LONGEST_GAP_SECS = 0.25  # So that stalls are seen.
+_CPU_SHARE = 0.002  # Of a core, once the run is no longer young.
+_BURST_SECS = 0.1  # Samples are read together, as a thread that wakes finds cold caches.
+_PATIENCE = 1 / 4  # Of the usual wait for the GIL, which native calls make long.
+_LEAST_PATIENCE_SECS, _MOST_PATIENCE_SECS = 20e-6, 2e-3
+_FREE_SITES, _MOST_SITES = 300, 1000
+_WINDOW, _HITS_TO_COUNT = 200, 5  # Past the free sites, a line must be this hot to get a counter.
+_BIASED = "Lines that hold the GIL for under 5 ms are under-counted here, which needs Linux."
+
+_sampler: _Sampler | None = None
+
+
+def sample(presence: Presence, vitals: Vitals | None = None, scope: Scope | None = None) -> None:
+    """From now on, for as long as that is open. Vitals go to `scope`, or to the presence's."""
+    if vitals is not None:
+        presence.on_sample = functools.partial(vitals.read_if_due, scope or presence.scope)
+    Fuse(presence.scope, "lines").run(_start, presence)
+
+
+def _start(presence: Presence) -> None:
+    global _sampler
+    if store_of(presence.scope.aggregator) is None or not presence.scope.clock.is_real:
+        return
+    presence.is_sampled = True
+    collector.watch()
+    if _sampler is None:
+        alarm.prepare()
+        _sampler = sampler = _Sampler()
+        try:
+            # Not `threading`'s: debuggers and coverage trace those, and jobs count them.
+            _thread.start_new_thread(sampler.run, ())
+        except RuntimeError:
+            _sampler = None
+            raise
+
+
+class _Counters:
+    """The seconds at each site of one pipeline, in bounded memory."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self._recorders: dict[Site, Recorder] = {}
+        self._hits: Counter[Site] = Counter()
+
+    def add(self, site: Site, secs: float) -> None:
+        known = self._recorders
+        if site not in known and len(known) >= _FREE_SITES:
+            site = site._replace(path=site.path[:1])
+            if site not in known and not self._has_become_hot(site):
+                site = Site(site.stage)
+        if site not in known:
+            known[site] = self._scope.at(site, tags.SAMPLED_SECS)
+        known[site].add(secs)
+
+    def _has_become_hot(self, site: Site) -> bool:
+        if self._hits.total() >= _WINDOW:
+            self._hits.clear()
+        self._hits[site] += 1
+        return self._hits[site] >= _HITS_TO_COUNT and len(self._recorders) < _MOST_SITES
+
+
+class _Sampler:
+    def __init__(self) -> None:
+        self.alarm = alarm.Alarm()
+        self._counters: dict[tuple[str, Key], _Counters] = {}
+        self._stalls = StallWatch()
+        self._jitter = random.Random()  # Our own, so that the job's random sequence is untouched.
+        self._delay = self._cost = 0.0  # Of a usual sample.
+
+    def run(self) -> None:
+        global _sampler
+        if hasattr(signal, "pthread_sigmask"):  # The job's signals are for the job's threads.
+            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        try:
+            alarm.ask_for_prompt_turns()
+            while gaps := list(map(self._gap_for, _sampled())):
+                self._take_turn(min(_LONGEST_GAP_SECS, *gaps))
+        except Exception as error:
+            for presence in _sampled():
+                presence.is_sampled = False
+                Fuse(presence.scope, "lines").blow(error)
+        finally:
+            _sampler = None
+            self._stalls.keep_only(set())
+            self.alarm.close()
+            collector.unwatch()
+        for presence in _sampled()[:1]:  # It began while this thread was ending.
+            sample(presence)
+
+    def _take_turn(self, gap: float) -> None:
+        cpu, threads = time.thread_time(), all_threads()
+        naps = [gap * self._jitter.uniform(0.5, 1.5) for _ in range(int(_BURST_SECS / gap) or 1)]
+        glimpses = [(Glimpse(threads), secs) for secs in naps]
+        self.alarm.ready(
+            min(_MOST_PATIENCE_SECS, max(_LEAST_PATIENCE_SECS, _PATIENCE * self._delay))
+        )
+        deque(chain(*[each.after(self.alarm.sleep(secs)) for each, secs in glimpses]), maxlen=0)
+        collections = collector.record()
+        for glimpse, secs in glimpses:
+            due, woke = glimpse.times[0] + secs, glimpse.times[1]
+            delay = max(0.0, woke - due)  # It was kept waiting by the very line that it finds.
+            self._delay += (min(delay, _LONGEST_GAP_SECS) - self._delay) / 8
+            collecting = {
+                each.thread: each.stage for each in collections if each.began <= due <= each.ended
+            }
+            found = (
+                self._sample(seen, gap + delay, woke, collecting.get(seen.thread))
+                for seen in glimpse.at_work()
+            )
+            self._stalls.keep_only(set(filter(None, found)))
+        self._cost += ((time.thread_time() - cpu) / len(naps) - self._cost) / 8
+        for presence in _sampled():
+            if presence.on_sample is not None:
+                presence.on_sample()
+
+    def _gap_for(self, presence: Presence) -> float:
+        age = time.time() - presence.scope.began
+        if age < _YOUNG_SECS:
+            return presence.sparseness * (_FIRST_GAP_SECS if age < _FIRST_SECS else _YOUNG_GAP_SECS)
+        return max(
+            presence.sparseness * _YOUNG_GAP_SECS * age / _YOUNG_SECS, self._cost / _CPU_SHARE
+        )
+
+    def _sample(
+        self, seen: Seen, secs: float, when: float, collector_stage: str | None
+    ) -> ThreadState | None:
+        """The thread, if it was working for a pipeline."""
+        timer, presence = seen.timer, seen.presence
+        scope = inside.scope if (inside := timer or presence) else None
+        if scope is None or not scope.pipeline or not (store := store_of(scope.aggregator)):
+            return None
+        stack = stacks.stack_below(seen.frames, Presence.run.__code__)
+        names = (frame.function.name for frame in stack)
+        if timer is None and presence and (not presence.is_sampled or presence.is_idle(names)):
+            return None
+        site = stacks.site_of(stack, collector_stage or (timer.stage.name if timer else ""))
+        if collector_stage and "gc.collect" not in (*site.path, site.line.source.partition("(")[0]):
+            site = Site(collector_stage)  # The line that sets off a collection is not its cause.
+        key = store.identity, scope.key
+        if key not in self._counters:
+            running = {each.scope.key for each in _sampled()}
+            self._counters = {k: c for k, c in self._counters.items() if k[1] in running}
+            self._counters[key] = _Counters(scope)
+            if not self.alarm.prompt:
+                scope.note(_BIASED, warn=False)
+        self._counters[key].add(site, secs)
+        self._stalls.consider(seen, when, scope, site, stack)
+        return seen.thread
+
+
+def _sampled() -> list[Presence]:
+    return [each for each in open_presences() if each.is_sampled]
+
+
+def _after_fork_in_child() -> None:
+    global _sampler
+    if _sampler is not None:
+        with suppress(OSError):
+            _sampler.alarm.close()
+    _sampler = None
+    collector.unwatch()
+    for presence in _sampled():
+        presence.is_sampled = False
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork_in_child)
