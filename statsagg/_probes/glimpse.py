@@ -4,11 +4,12 @@ A sampler that ran Python code on waking could lose the GIL at once, and then fi
 further on. So this is a chain of builtins, which is built beforehand and runs when it is iterated.
 """
 
+import gc
 import operator
 import sys
 import time
 from collections.abc import Callable, Iterator
-from itertools import accumulate, chain, repeat, starmap, takewhile
+from itertools import accumulate, chain, compress, repeat, starmap, takewhile
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
@@ -42,10 +43,15 @@ class Glimpse:
 
     def after(self, sleep: Iterator[object]) -> Iterator[object]:
         innermost: dict[int, FrameType] = {}
+        collecting: list[bool] = []
         steps: list[Iterator[object]] = [
             map(self._times.append, _once(time.perf_counter)),
             sleep,
             map(self._times.append, _once(time.perf_counter)),
+            # Before Python 3.12, a collection inside `_current_frames` can deadlock the process:
+            # https://github.com/python/cpython/issues/106883
+            map(collecting.append, _once(gc.isenabled)),
+            _once(gc.disable),
             map(innermost.update, _once(sys._current_frames)),
             map(self._states.append, map(_OF_A_THREAD, self._threads)),
         ]
@@ -54,6 +60,7 @@ class Glimpse:
             steps.append(
                 map(stack.append, map(_OF_A_FRAME, takewhile(bool, accumulate(path, getattr))))
             )
+        steps.append(starmap(gc.enable, compress([()], collecting)))
         return chain(*steps, _once(innermost.clear))  # Frames hold the job's data.
 
     @property

@@ -28,6 +28,7 @@ from support.events import record_times
 from support.tensorboard import wait_until
 from support.work import Sleep
 from watch.parts import Numbers
+from watch.scripts import python, write
 
 TEXT = json.dumps([[0.5] * 50] * 400)
 
@@ -157,7 +158,10 @@ def test_signals_profilers_and_native_calls_are_not_disturbed():
         signal.signal(signal.SIGUSR1, previous)
         sys.setswitchinterval(before)
     assert [each[:2] for each in seen] == [(0, before)] * 10 + [(0, 0.002)] * 20
-    assert {t.name for each in seen for t in each[2] if t not in threads} <= {"statsagg-push"}
+    assert {t.name for each in seen for t in each[2] if t not in threads} <= {
+        "statsagg-push",
+        "statsagg-gil-probe",
+    }
     assert alarms == [threading.current_thread()]
     assert [entry.callcount for entry in profile.getstats() if entry.code is native.__code__] == [
         10
@@ -189,7 +193,7 @@ def test_a_stall_is_placed_while_it_lasts_and_stays_on_record(tmp_path, wrap):
 
     rows = wrap(Hanging(until_released, 40))
     watched = sa.watch(DataLoader(rows, 2, num_workers=2, collate_fn=len), tmp_path)
-    with ThreadPoolExecutor(1) as pool, watched.aggregator:
+    with watched.aggregator, ThreadPoolExecutor(1) as pool:
         pool.submit(list, watched)
         try:
             [live] = wait_until(lambda: sa.diagnose(tmp_path).to_dict()["stalls"])
@@ -216,3 +220,25 @@ def test_a_stall_that_holds_the_gil_names_its_worker_and_item_and_later_its_line
             lambda: "worker 0 has been stuck on item 21" in sa.diagnose(watched.aggregator).verdict
         )
     assert sa.diagnose(watched.aggregator).findings[0].location == place_of("holding")
+
+
+def test_sampling_does_not_deadlock_with_collections_and_new_threads(tmp_path):
+    source = """
+        import faulthandler, gc, threading, time, statsagg as sa
+
+        def letting_go_of_the_gil(*_):
+            if threading.get_ident() not in threading._active:  # On the sampler's thread.
+                time.sleep(0.0005)
+
+        def churn(_):
+            threading.Thread(target=time.sleep, args=[0.02]).start()
+            time.sleep(0.0005)
+
+        faulthandler.dump_traceback_later(60, exit=True)
+        gc.freeze()
+        gc.set_threshold(10, 10**6, 10**6)
+        gc.callbacks.append(letting_go_of_the_gil)
+        list(sa.watch(map(churn, range(2000))))
+        print(gc.isenabled())
+    """
+    assert python(tmp_path, write(tmp_path / "job.py", source)) == ("True\n", "")
