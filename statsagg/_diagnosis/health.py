@@ -17,7 +17,8 @@ def health_of(recorded: Measurements, name: str, group: str = CONSUMER, lane: st
 
     def rise(measure: str) -> Rise:
         found = recorded.latest_by_label(name, measure)
-        return Rise(found.get(tags.RISE, 0.0), found.get(tags.RISE_A_SECOND, 0.0))
+        rate = found.get(tags.RISE_A_SECOND, 0.0)
+        return Rise(found.get(tags.RISE, 0.0), rate) if rate > 0 else Rise()
 
     cores = recorded.latest_label(name, tags.AFFINITY).split(",")
     pools, items = recorded.latest_by_label(name, tags.POOL_THREADS), total(tags.ITEMS)

@@ -122,7 +122,7 @@ class _Sampler:
             sample(presence)
 
     def _take_turn(self, gap: float) -> None:
-        cpu, threads = time.thread_time(), all_threads()
+        cpu, threads = time.thread_time(), [each for each in all_threads() if each.started]
         naps = [gap * self._jitter.uniform(0.5, 1.5) for _ in range(int(_BURST_SECS / gap) or 1)]
         glimpses = [(Glimpse(threads), secs) for secs in naps]
         self.alarm.ready(

@@ -37,8 +37,9 @@ JSON_VALUES = [
 class Run:
     """The stored run, to be changed and saved."""
 
-    def __init__(self):
-        self.records = [Record.FromString(e.summary.value[0].tensor.string_val[0]) for e in EVENTS]
+    def __init__(self, events=EVENTS):
+        self.events = events
+        self.records = [Record.FromString(e.summary.value[0].tensor.string_val[0]) for e in events]
         self.bodies = [
             Record.SeriesList.FromString(zlib.decompress(r.series)) for r in self.records
         ]
@@ -50,7 +51,7 @@ class Run:
         packed = [body.SerializeToString() for body in self.bodies]
         packed[-1] = packed[-1] if last_body is None else last_body
         with (folder / "events.out.tfevents.1.changed").open("wb") as file:
-            for original, record, body in zip(EVENTS, self.records, packed, strict=True):
+            for original, record, body in zip(self.events, self.records, packed, strict=True):
                 record.series = zlib.compress(body, 1)
                 event = Event.FromString(original.SerializeToString())
                 event.summary.value[0].tensor.string_val[0] = record.SerializeToString()
@@ -90,11 +91,11 @@ def change_a_field(run, rng):
             entry.label = json.dumps(fields)
 
 
-def shows_or_is_refused(folder):
+def shows_or_is_refused(folder, since=EVENTS[0].wall_time):
     """True if it shows. Fails on any error that does not name the file."""
     try:
         reports = [sa.diagnose(folder, pipeline=name) for name in sa.diagnose(folder).pipelines]
-        reports.append(sa.diagnose(folder, start_time=EVENTS[0].wall_time))
+        reports.append(sa.diagnose(folder, start_time=since))
     except ValueError as error:
         assert str(folder) in str(error)
         return False
@@ -187,3 +188,44 @@ def test_a_later_format_asks_for_an_upgrade(tmp_path):
 def test_a_record_that_unpacks_past_the_limit_is_refused(tmp_path):
     with pytest.raises(ValueError, match="unpacks to over 64 MiB"):
         sa.diagnose(Run().save(tmp_path, bytes(100 << 20)))
+
+
+def format_2():
+    return Run(list(read_events(STORED.with_name("logdir-v2"))))
+
+
+def test_format_2_opens_with_its_stretches_lines_and_stalls(tmp_path):
+    run = format_2()
+    found = sa.diagnose(run.save(tmp_path)).to_dict()
+    assert (found["settings"]["num_workers"], found["workers"][1]["items"]) == (2, 30)
+    assert (found["hot_spots"][0]["location"], found["stalls"][0]["item"]) == ("job.py:5", 41)
+    earlier = sa.diagnose(tmp_path, end_time=run.records[0].progress[1].began)
+    assert earlier.to_dict()["settings"]["num_workers"] == 0
+
+
+def test_changed_fields_of_format_2_give_a_report_or_a_clear_error(tmp_path):
+    shown = 0
+    for seed in range(200):
+        rng, run = random.Random(seed), format_2()
+        body = run.bodies[0]
+        for _ in range(rng.choice([1, 4, 16])):
+            entry, pipeline = rng.choice(body.series), body.pipelines[-1]
+            match rng.randrange(6):
+                case 0:
+                    body.series.remove(entry)
+                case 1:
+                    name = rng.choice(["kind", "label", "stage", "measure", "startup"])
+                    setattr(entry, name, getattr(rng.choice(body.series), name))
+                case 2:
+                    name = rng.choice(["name", "group", "feeds", "pool"])
+                    setattr(
+                        rng.choice(pipeline.stages), name, rng.choice(["x", "workers", "count"])
+                    )
+                case 3:
+                    rng.choice(pipeline.stages).role = rng.randrange(20)
+                case 4:
+                    rng.choice(pipeline.groups).size = rng.choice([0, 1, 2**60])
+                case _:
+                    entry.value = rng.choice(NUMBERS[:9])
+        shown += shows_or_is_refused(run.save(tmp_path), since=run.records[0].start_time)
+    assert shown > 100
