@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 import torch
 from PIL import Image, ImageEnhance, ImageOps
 from torch.utils.data import ConcatDataset, DataLoader, Dataset
@@ -213,10 +214,40 @@ def shape_rows() -> Iterator[Row]:
     yield epoch_row(what, parts)
 
 
+def idle_row(count: int = 200) -> Row:
+    def held() -> tuple[int, int, int]:
+        time.sleep(1)  # For the last writes and samples.
+        process = psutil.Process()
+        return process.num_threads(), process.num_fds(), process.memory_info().rss
+
+    def used(number: int) -> Any:
+        loader = DataLoader(Items(list(range(64)), [Empty(), empty_function()]), 8)
+        watched = sa.watch(loader, Path(directory, str(number)))
+        list(watched)
+        watched.aggregator.flush()
+        return watched
+
+    with tempfile.TemporaryDirectory() as directory:
+        loaders = [used(-1)]
+        before = held()
+        loaders += map(used, range(count))
+        threads, files, memory = (now - then for now, then in zip(held(), before, strict=True))
+        for each in loaders:
+            each.aggregator.close()
+    result = f"{threads:+} threads, {files:+} descriptors, {memory / count / 1e3:.0f} kB each"
+    return Row(
+        f"{count} idle loaders, each with a logdir",
+        result,
+        "no thread or descriptor",
+        threads <= 0 >= files,
+    )
+
+
 def run() -> Iterator[Row]:
     yield timed_call("`watch` on an empty transform object", Empty)
     yield timed_call("`watch` on an empty transform function", empty_function)
     yield stage_call()
     yield from shape_rows()
+    yield idle_row()
     yield image_loader()
     yield image_loader_side_by_side()

@@ -31,7 +31,7 @@ _WHILE_WAITING: list[Rule] = [
     loop.slow_sampler,
     loop.pinning,
     loop.handover,
-    loop.small_buffer,
+    loop.uneven_calls,
     code.garbage_collection,
     code.slow_code,
     code.untimed,

@@ -5,21 +5,25 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 from statsagg._core import arguments
-from statsagg._core.bottleneck_type import BottleneckType
 from statsagg._core.display import Displayable
 from statsagg._diagnosis import findings, judgement, verdict
+from statsagg._diagnosis.figures import (
+    consumer_figures,
+    health_figures,
+    stage_figures,
+    stage_report,
+    stall_figures,
+    throughput_of,
+    worker_rows,
+)
 from statsagg._diagnosis.judgement import Judgement, State
 from statsagg._diagnosis.model import (
     GroupModel,
-    Health,
     PipelineModel,
-    Rise,
-    StageModel,
-    StallModel,
 )
 from statsagg._diagnosis.rules.case import FATAL, Case, Draft
 from statsagg._diagnosis.spots import hot_spots
@@ -31,36 +35,6 @@ from statsagg_writers.arguments import as_float
 WAIT_THRESHOLD = 0.05
 _SPOTS_OF_A_HOST = 5
 _NOTHING = PipelineModel("", "", Pipeline(), (), {CONSUMER: GroupModel()}, 0, 0.0, 0.0, epochs=0)
-
-
-@dataclass(frozen=True)
-class StageReport:
-    """One stage on one host, in steady state. What was not measured is None."""
-
-    name: str
-    type: BottleneckType
-    location: str | None
-    host: str
-    key: str
-    inputs: list[str]
-    role: str
-    group: str
-    parallelism: int
-    own_secs: float
-    """Its own work for each element that the consumer gets."""
-    cpu_secs: float | None
-    share: float
-    """`own_secs` over `parallelism`, as a part of the time from one element to the next."""
-    calls: int
-    """With those during start-up."""
-    calls_per_sec: float | None
-    p50_secs: float | None
-    p90_secs: float | None
-    p99_secs: float | None
-    mean_bytes: float | None
-    buffer_fill: float | None
-    buffer_capacity: int | None
-    drop_rate: float | None
 
 
 class Report(Displayable):
@@ -84,9 +58,9 @@ class Report(Displayable):
         self.verdict = verdict.verdict(judged, drafts, several_hosts=len(models) > 1)
         self.input_bound = judged.bottleneck is not None
         self.wait_fraction = judged.wait_fraction
-        self.throughput = _throughput(judged)
-        self.stages = [_stage_report(judged, stage) for stage in model.stages]
-        self.bottleneck = judged.bottleneck and _stage_report(judged, judged.bottleneck)
+        self.throughput = throughput_of(judged)
+        self.stages = [stage_report(judged, stage) for stage in model.stages]
+        self.bottleneck = judged.bottleneck and stage_report(judged, judged.bottleneck)
         self.hot_spots = hot_spots(model.sites)
         self.findings = [draft.finding for draft in drafts]
         self.advice = list(map(str, self.findings))
@@ -141,7 +115,7 @@ class Report(Displayable):
             "verdict": self.verdict,
             "enough_data": judged.state is not State.TOO_LITTLE_DATA,
             "input_bound": self.input_bound,
-            **_consumer(judged),
+            **consumer_figures(judged),
             "headroom": verdict.headroom(model) if judged.state is State.FED else None,
             "statsagg_secs": model.watching_secs / model.elements if model.elements else 0.0,
             "pause_secs": model.pause_secs,
@@ -153,11 +127,11 @@ class Report(Displayable):
             "startup_parts": dict(model.startup_parts),
             "limiting_group": judged.group,
             "remainder_secs": judged.remainder_secs,
-            "bottleneck": self.bottleneck and _plain(self.bottleneck),
-            "stages": [_plain(stage) for stage in self.stages],
+            "bottleneck": self.bottleneck and stage_figures(self.bottleneck),
+            "stages": [stage_figures(stage) for stage in self.stages],
             "findings": [asdict(finding) for finding in self.findings],
             "hot_spots": [asdict(spot) for spot in self.hot_spots],
-            "stalls": [_stall(each) for each in model.stalls],
+            "stalls": [stall_figures(each) for each in model.stalls],
             "advice": list(self.advice),
             "notes": list(model.notes),
             "what_if": swept
@@ -170,7 +144,7 @@ class Report(Displayable):
             },
             "hosts": [
                 {
-                    **_consumer(each),
+                    **consumer_figures(each),
                     "straggler": any(each is slow for slow in slow_hosts),
                     "hot_spots": [
                         asdict(spot) for spot in hot_spots(each.model.sites)[:_SPOTS_OF_A_HOST]
@@ -178,8 +152,8 @@ class Report(Displayable):
                 }
                 for each in self._hosts
             ],
-            "workers": _workers(model),
-            "main_process": _health(model.main),
+            "workers": worker_rows(model),
+            "main_process": health_figures(model.main),
         }
 
     def __str__(self) -> str:
@@ -254,100 +228,6 @@ def reports_on(
 def _precedence(model: PipelineModel) -> tuple[bool, float]:
     """The longest-running, unless a later try has replaced it."""
     return model.described.replaced or not (model.elements or model.stalled_secs), -model.ran_secs
-
-
-def _throughput(judged: Judgement) -> float:
-    """0 where there is too little to tell."""
-    model = judged.model
-    enough = (
-        model.elements >= judgement.LEAST_ELEMENTS and judged.state is not State.TOO_LITTLE_DATA
-    )
-    return 1 / model.period_secs if enough and model.period_secs else 0.0
-
-
-def _consumer(judged: Judgement) -> dict[str, Any]:
-    model = judged.model
-    return {
-        "host": model.host,
-        "wait_fraction": judged.wait_fraction,
-        "throughput": _throughput(judged),
-        "elements": model.elements,
-        "wait_secs": model.wait_per_element,
-        "consumer_secs": model.step_secs,
-    }
-
-
-def _workers(model: PipelineModel) -> list[dict[str, Any]]:
-    secs, (slow, _) = (
-        model.groups[model.workers or CONSUMER].lane_secs,
-        judgement.slow_workers(model),
-    )
-    return [
-        {
-            "worker": number,
-            "secs": secs.get(number, 0.0),
-            "straggler": number in slow,
-            **_health(model.health.get(number, Health())),
-        }
-        for number in sorted({*secs, *model.health})
-    ]
-
-
-def _health(health: Health) -> dict[str, Any]:
-    return {k: v.per_sec if isinstance(v, Rise) else v for k, v in asdict(health).items()}
-
-
-def _stall(found: StallModel) -> dict[str, Any]:
-    stall = found.stall
-    return {
-        "start_time": stall.began,
-        "secs": found.secs,
-        "ongoing": found.ongoing,
-        "worker": stall.worker,
-        "item": stall.item,
-        "stage": stall.stage or None,
-        "location": stall.site.line.location,
-        "stack": [
-            {"location": each.location, "function": each.function, "source": each.source or None}
-            for each in stall.stack
-        ],
-    }
-
-
-def _stage_report(judged: Judgement, stage: StageModel) -> StageReport:
-    def percentile(q: float) -> float | None:
-        return stage.durations_ns.quantile(q) / 1e9 if stage.durations_ns else None
-
-    model = judged.model
-    throughput, tested = _throughput(judged), (stage.kept or 0) + (stage.dropped or 0)
-    calls_each = stage.calls_per_element
-    return StageReport(
-        name=stage.name,
-        type=stage.type,
-        location=stage.location,
-        host=model.host,
-        key=stage.key,
-        inputs=list(stage.inputs),
-        role=stage.role.value,
-        group=stage.group,
-        parallelism=model.groups[stage.group].lanes,
-        own_secs=stage.own_secs,
-        cpu_secs=stage.cpu_secs,
-        share=min(1.0, model.paced_secs(stage) * throughput),
-        calls=stage.calls,
-        calls_per_sec=calls_each * throughput if calls_each and throughput else None,
-        p50_secs=percentile(0.5),
-        p90_secs=percentile(0.9),
-        p99_secs=percentile(0.99),
-        mean_bytes=stage.mean_bytes,
-        buffer_fill=stage.buffer_fill,
-        buffer_capacity=stage.buffer_capacity,
-        drop_rate=(stage.dropped or 0) / tested if tested else None,
-    )
-
-
-def _plain(stage: StageReport) -> dict[str, Any]:
-    return {**asdict(stage), "type": stage.type.name}
 
 
 def _find(model: PipelineModel, name: str) -> str:

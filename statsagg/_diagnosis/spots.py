@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import PurePath
 
 from statsagg._schema.samples import Line, Site
 
@@ -39,7 +40,10 @@ def hot_spots(sites: Mapping[Site, float], total_secs: float | None = None) -> l
 def described(line: Line, callee: str | None = None) -> str:
     """Such as: train.py:12 (`image.load()`, in PIL.Image.load)."""
     details = [f"`{line.source}`"] * bool(line.source) + [f"in {callee}"] * bool(callee)
-    return f"{line.location}" + f" ({', '.join(details)})" * bool(details)
+    return (
+        f"{PurePath(*PurePath(line.file).parts[-2:])}:{line.number}"
+        + f" ({', '.join(details)})" * bool(details)
+    )
 
 
 def _spot(sites: dict[Site, float], total: float) -> HotSpot:

@@ -224,7 +224,9 @@ def test_threads_that_queue_for_the_gil():
 def test_an_uneven_pipeline_that_keeps_up_on_average():
     durations = histogram_of(as_floats([1e6] * 95 + [4e8] * 5, "values"))
     model = loader(stage("fetch", 0.02, cpu=0, durations_ns=durations), wait=0.004, step=0.012)
-    assert "prefetch_factor" in top(model, "small_buffer").fix
+    assert "in_order=False" in top(model, "straggler").fix
+    unordered = replace(model, described=model.described._replace(settings=(("in_order", False),)))
+    assert top(unordered, "small_buffer").fix == "Raise prefetch_factor."
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from statsagg._core.histogram import buckets
 from statsagg._diagnosis import units
 from statsagg._diagnosis.judgement import needed_secs, paced_secs
 from statsagg._diagnosis.rules.case import Case, Draft, Finding
@@ -11,7 +12,8 @@ from statsagg._diagnosis.throughput import Change
 from statsagg._schema.description import CONSUMER, Role
 
 _LARGE_BYTES, _MANY_TENSORS, _MANY_OBJECTS = 1e6, 8, 5000  # Each costs about a millisecond or more.
-_UNEVEN = 3  # Times the mean, for the slowest calls in a hundred.
+_UNEVEN, _LONG_TAIL = 3, 0.3  # Calls of so many times the mean must be this share of the time.
+_IDLE = 0.8  # Of the period. Threads that need less have time to make up for a slow call.
 
 
 def slow_sampler(case: Case) -> Iterator[Draft]:
@@ -86,22 +88,39 @@ def handover(case: Case) -> Iterator[Draft]:
     )
 
 
-def small_buffer(case: Case) -> Iterator[Draft]:
-    model, stage, group = case.model, case.judged.bottleneck, case.judged.group
+def uneven_calls(case: Case) -> Iterator[Draft]:
+    """Threads or workers stand idle though the loop waits, behind a call that is far slower."""
+    model, group = case.model, case.model.workers or case.judged.group
+    stage = max(model.stages_in(group), key=lambda each: each.own_secs, default=None)
     if stage is None or group == CONSUMER or model.described.opaque or not stage.durations_ns:
         return
-    pace, own = needed_secs(model, group), paced_secs(model, CONSUMER)
-    usual, slowest = stage.durations_ns.mean / 1e9, stage.durations_ns.quantile(0.99) / 1e9
-    if pace < model.step_secs and model.wait_per_element > 2 * own and slowest > _UNEVEN * usual:
-        evidence = (
-            f"The pipeline keeps up on average, at {case.each(pace)}, but unevenly: {stage.name} "
-            f"takes {units.duration(usual)} in the mean and {units.duration(slowest)} at its "
-            "slowest."
+    durations, own = stage.durations_ns, paced_secs(model, CONSUMER)
+    limits, counts = buckets(durations)
+    in_the_tail = float((limits * counts)[limits > _UNEVEN * durations.mean].sum()) / (
+        durations.sum or 1
+    )
+    even = max(needed_secs(model, group), model.period_secs - model.wait_per_element + own)
+    if in_the_tail < _LONG_TAIL or even > _IDLE * model.period_secs:
+        return
+    evidence = (
+        f"{stage.name} is uneven: half of its calls take under "
+        f"{units.duration(durations.quantile(0.5) / 1e9)}, "
+        f"and the slowest {units.duration(durations.max / 1e9)}. On average the pipeline could "
+        f"deliver in {units.duration(even)}, but takes {case.each(model.period_secs)}."
+    )
+    cause, fix = (
+        "small_buffer",
+        f"Raise {'prefetch_factor' if model.workers else 'the prefetch buffer'}.",
+    )
+    if model.worker_count > 1 and model.settings.get("in_order", True):
+        cause = "straggler"
+        fix = (
+            "Batches come from each worker in turn, so all wait for a slow one. If their order "
+            f"does not matter, set in_order=False. {fix}"
         )
-        fix = f"Raise {'prefetch_factor' if model.worker_setting else 'the prefetch buffer'}."
-        finding = Finding("small_buffer", evidence, fix, stage.name, case.place_in(stage).location)
-        saving = case.share_of_job((model.wait_per_element - own) * model.elements)
-        yield Draft(finding, f"and the bottleneck is {model.label(stage)}, which is uneven", saving)
+    finding = Finding(cause, evidence, fix, stage.name, case.place_in(stage).location)
+    headline = f"and the bottleneck is {model.label(stage)}, whose slowest calls hold up the rest"
+    yield Draft(finding, headline, case.saving(model.period_secs / even))
 
 
 def _batches(case: Case) -> str:

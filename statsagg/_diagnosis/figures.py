@@ -1,0 +1,142 @@
+"""A model's stages, hosts and workers, as a report gives them."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from statsagg._core.bottleneck_type import BottleneckType
+from statsagg._diagnosis import judgement
+from statsagg._diagnosis.judgement import Judgement, State
+from statsagg._diagnosis.model import (
+    Health,
+    PipelineModel,
+    Rise,
+    StageModel,
+    StallModel,
+)
+from statsagg._schema.description import CONSUMER
+
+
+@dataclass(frozen=True)
+class StageReport:
+    """One stage on one host, in steady state. What was not measured is None."""
+
+    name: str
+    type: BottleneckType
+    location: str | None
+    host: str
+    key: str
+    inputs: list[str]
+    role: str
+    group: str
+    parallelism: int
+    own_secs: float
+    """Its own work for each element that the consumer gets."""
+    cpu_secs: float | None
+    share: float
+    """`own_secs` over `parallelism`, as a part of the time from one element to the next."""
+    calls: int
+    """With those during start-up."""
+    calls_per_sec: float | None
+    p50_secs: float | None
+    p90_secs: float | None
+    p99_secs: float | None
+    mean_bytes: float | None
+    buffer_fill: float | None
+    buffer_capacity: int | None
+    drop_rate: float | None
+
+
+def throughput_of(judged: Judgement) -> float:
+    """0 where there is too little to tell."""
+    model = judged.model
+    enough = (
+        model.elements >= judgement.LEAST_ELEMENTS and judged.state is not State.TOO_LITTLE_DATA
+    )
+    return 1 / model.period_secs if enough and model.period_secs else 0.0
+
+
+def consumer_figures(judged: Judgement) -> dict[str, Any]:
+    model = judged.model
+    return {
+        "host": model.host,
+        "wait_fraction": judged.wait_fraction,
+        "throughput": throughput_of(judged),
+        "elements": model.elements,
+        "wait_secs": model.wait_per_element,
+        "consumer_secs": model.step_secs,
+    }
+
+
+def worker_rows(model: PipelineModel) -> list[dict[str, Any]]:
+    secs, (slow, _) = (
+        model.groups[model.workers or CONSUMER].lane_secs,
+        judgement.slow_workers(model),
+    )
+    return [
+        {
+            "worker": number,
+            "secs": secs.get(number, 0.0),
+            "straggler": number in slow,
+            **health_figures(model.health.get(number, Health())),
+        }
+        for number in sorted({*secs, *model.health})
+    ]
+
+
+def health_figures(health: Health) -> dict[str, Any]:
+    return {k: v.per_sec if isinstance(v, Rise) else v for k, v in asdict(health).items()}
+
+
+def stall_figures(found: StallModel) -> dict[str, Any]:
+    stall = found.stall
+    return {
+        "start_time": stall.began,
+        "secs": found.secs,
+        "ongoing": found.ongoing,
+        "worker": stall.worker,
+        "item": stall.item,
+        "stage": stall.stage or None,
+        "location": stall.site.line.location,
+        "stack": [
+            {"location": each.location, "function": each.function, "source": each.source or None}
+            for each in stall.stack
+        ],
+    }
+
+
+def stage_report(judged: Judgement, stage: StageModel) -> StageReport:
+    def percentile(q: float) -> float | None:
+        return stage.durations_ns.quantile(q) / 1e9 if stage.durations_ns else None
+
+    model = judged.model
+    throughput, tested = throughput_of(judged), (stage.kept or 0) + (stage.dropped or 0)
+    calls_each = stage.calls_per_element
+    return StageReport(
+        name=stage.name,
+        type=stage.type,
+        location=stage.location,
+        host=model.host,
+        key=stage.key,
+        inputs=list(stage.inputs),
+        role=stage.role.value,
+        group=stage.group,
+        parallelism=model.groups[stage.group].lanes,
+        own_secs=stage.own_secs,
+        cpu_secs=stage.cpu_secs,
+        share=min(1.0, model.paced_secs(stage) * throughput),
+        calls=stage.calls,
+        calls_per_sec=calls_each * throughput if calls_each and throughput else None,
+        p50_secs=percentile(0.5),
+        p90_secs=percentile(0.9),
+        p99_secs=percentile(0.99),
+        mean_bytes=stage.mean_bytes,
+        buffer_fill=stage.buffer_fill,
+        buffer_capacity=stage.buffer_capacity,
+        drop_rate=(stage.dropped or 0) / tested if tested else None,
+    )
+
+
+def stage_figures(stage: StageReport) -> dict[str, Any]:
+    return {**asdict(stage), "type": stage.type.name}
