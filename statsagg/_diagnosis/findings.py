@@ -11,6 +11,7 @@ from statsagg._diagnosis.rules.case import FATAL, Case, Draft, Rule
 LEAST_SAVING = 0.07  # Of the job's time. Less is within what any pipeline costs.
 _LEAST_OF_THE_TOP = 0.25
 _MOST_FINDINGS = 4
+_LEAST_SECS = 0.02  # One late wake-up of a thread takes so long.
 
 _ALWAYS: list[Rule] = [
     flow.stall,
@@ -32,6 +33,7 @@ _WHILE_WAITING: list[Rule] = [
     loop.pinning,
     loop.handover,
     loop.uneven_calls,
+    shares.maybe_repeated_reads,
     code.garbage_collection,
     code.slow_code,
     code.untimed,
@@ -43,8 +45,10 @@ _WHILE_WAITING: list[Rule] = [
 
 
 def drafts_for(case: Case, hosts: Sequence[Judgement]) -> list[Draft]:
+    least = min(1.0, max(LEAST_SAVING, case.share_of_job(_LEAST_SECS)))
+
     def found(rules: list[Rule]) -> list[Draft]:
-        return [draft for rule in rules for draft in rule(case) if draft.saving >= LEAST_SAVING]
+        return [draft for rule in rules for draft in rule(case) if draft.saving >= least]
 
     drafts = found([flow.no_elements]) or found(_ALWAYS)
     if case.is_waiting and not flow.stalls_explain_the_wait(case):

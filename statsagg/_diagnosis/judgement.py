@@ -129,7 +129,10 @@ def slow_workers(model: PipelineModel) -> tuple[list[int], float]:
 
 def startup_excess_secs(model: PipelineModel) -> float:
     """What start-up cost beyond its elements' usual time, if that is clearly something."""
-    usual = model.startup_elements * model.period_secs
+    pace = model.period_secs
+    if model.worker_setting and not model.is_stream:  # Short epochs are drawn from a full buffer.
+        pace = max(pace, paced_secs(model, model.workers or CONSUMER))
+    usual = model.startup_elements * pace
     excess = model.startup_secs - usual
     return excess if excess > max(_START_UP_SHARE * model.ran_secs, _START_UP_SECS, usual) else 0.0
 

@@ -59,9 +59,9 @@ class Presence:
         thread = self._inside = running.thread
         start = thread.started = self._covered_until = self.scope.clock.now()
         thread.usual_secs = self.usual_secs
-        outer, thread.presence, thread.consumes = thread.presence, self, True
         self._calls += 1
         before = threading.enumerate() if self._calls <= _CALLS_THAT_START_THREADS else None
+        outer, thread.presence, thread.consumes = thread.presence, self, True
         try:
             return function(*args)
         finally:

@@ -99,6 +99,7 @@ class _Sampler:
         self._counters: dict[tuple[str, Key], _Counters] = {}
         self._stalls = StallWatch()
         self._jitter = random.Random()  # Our own, so that the job's random sequence is untouched.
+        self._burst = 1
         self._delay = self._cost = 0.0  # Of a usual sample.
 
     def run(self) -> None:
@@ -123,12 +124,14 @@ class _Sampler:
 
     def _take_turn(self, gap: float) -> None:
         cpu, threads = time.thread_time(), [each for each in all_threads() if each.started]
-        naps = [gap * self._jitter.uniform(0.5, 1.5) for _ in range(int(_BURST_SECS / gap) or 1)]
+        naps = [gap * self._jitter.uniform(0.5, 1.5) for _ in range(self._burst)]
         glimpses = [(Glimpse(threads), secs) for secs in naps]
         self.alarm.ready(
             min(_MOST_PATIENCE_SECS, max(_LEAST_PATIENCE_SECS, _PATIENCE * self._delay))
         )
         deque(chain(*[each.after(self.alarm.sleep(secs)) for each, secs in glimpses]), maxlen=0)
+        each_secs = (glimpses[-1][0].times[1] - glimpses[0][0].times[0]) / len(naps)
+        self._burst = max(1, min(2 * len(naps), round(_BURST_SECS / each_secs)))
         collections = collector.record()
         for glimpse, secs in glimpses:
             due, woke = glimpse.times[0] + secs, glimpse.times[1]

@@ -29,6 +29,8 @@ _INTERVALS = ((10e-6, 127), (100e-6, 31), (5e-3, 11))
 _QUICK_INTERVAL = 31
 _FIRST_CALLS = 50  # About so many are all read, unless they are quick.
 _RECENT_SECS = 10
+# Rare long calls can be most of a stage, and sampling would miss them. So many are read after one.
+_LONG_SECS, _ALERT_CALLS = 0.01, 2000
 _INTEGERS = frozenset({int, np.int32, np.int64})
 _NO_KEYWORDS: dict[str, Any] = {}
 
@@ -85,6 +87,7 @@ class Timer:
         self._slots: Iterator[int] = iter(())
         self._nested_secs = self._sampled_secs = 0.0
         self._countdown = self._interval = 1
+        self._alert_calls = 0
 
     def call(
         self,
@@ -119,6 +122,9 @@ class Timer:
                     self._end_sample(cpu_start, elapsed, outer)
                 if counts:
                     self.total_secs += elapsed
+                    if elapsed > _LONG_SECS:
+                        self._countdown = self._interval = 1
+                        self._alert_calls = _ALERT_CALLS
                     if outer is not None:
                         outer._nested_secs += elapsed
                     for slot in self._slots:
@@ -179,7 +185,12 @@ class Timer:
 
     def _next_interval(self, mean_secs: float) -> int:
         """During start-up every call is read, which is also how a timer notices its end."""
-        if not self._starting and not (self._coarse and mean_secs > _INTERVALS[1][0]):
+        self._alert_calls -= 1
+        if (
+            self._alert_calls < 0
+            and not self._starting
+            and not (self._coarse and mean_secs > _INTERVALS[1][0])
+        ):
             for below_secs, interval in _INTERVALS:
                 if mean_secs < below_secs:
                     early = (

@@ -80,7 +80,8 @@ def names_used_by(kind: type, method: str) -> tuple[str, ...]:
                 names[used] = None
                 helper = _unwrapped(function.__globals__.get(used))
                 is_beside = helper is not None and helper.__globals__ is function.__globals__
-                follow(class_attribute(kind, used) or (helper if is_beside else None))
+                own = class_attribute(kind, used)
+                follow(helper if own is None and is_beside else own)
 
     for base in kind.__mro__:
         if method in vars(base):

@@ -303,3 +303,33 @@ def test_a_starved_validation_loader_shows_in_the_jobs_report():
     report = report_on(train, replace(busy(), name="val"))
     assert report.pipeline == "train" and "'val' takes 33% of the job" in report.verdict
     assert 1 < report.findings[0].gain < 1.5
+
+
+def test_two_calls_an_item_with_two_workers_may_be_a_filter():
+    options = {
+        "health": {n: Health(items=2000) for n in range(2)},
+        "settings": {"iterable_dataset": True},
+    }
+    findings = {each.cause: each for each in report_on(busy(**options)).findings}
+    assert findings["repeated_reads"].gain is None and "slow_code" in findings
+
+
+def test_a_first_call_that_is_still_young_is_not_called_a_stall():
+    stall = Stall(100.0, "fetch", 1, None, Site("fetch", LINE), (LINE,), starting=True)
+    model = replace(
+        loader(wait=0, step=0), elements=0, stalled_secs=3, stalls=(StallModel(stall, 3.0, True),)
+    )
+    assert "stuck" not in str(report_on(model)) and "job.py:7" in str(report_on(model))
+
+
+def test_short_epochs_of_ordinary_calls_are_not_start_up():
+    fetch = stage("fetch", 0.04, startup_secs=40.0)
+    start = {
+        "startup_secs": 20.0,
+        "startup_elements": 1000,
+        "startup_parts": {"fetch": 20.0},
+        "epochs": 500,
+    }
+    sites = {Site("fetch", LINE, ("pandas.core.arraylike.OpsMixin.__eq__",)): 80.0}
+    report = report_on(loader(fetch, wait=0.018, sites=sites, **start))
+    assert [("dict" in each.fix, each.cause) for each in report.findings] == [(True, "slow_code")]

@@ -128,3 +128,11 @@ def test_a_cpu_clock_that_ticks_still_shows_computing():
 def test_only_a_rise_that_goes_on_is_a_trend(readings, rate):
     trend = Trend()
     assert [trend.add(when, value) for when, value in enumerate(readings)][-1][1] == rate
+
+
+def test_rare_heavy_calls_keep_their_cpu_time():
+    def by_chunks(value):
+        return Compute(0.03)(value) if value % 200 == 0 else value
+
+    report = diagnosed(DataLoader(Numbers(by_chunks, 2000), 200, collate_fn=len))
+    assert report.bottleneck.cpu_secs == pytest.approx(0.03, rel=0.3)

@@ -417,3 +417,15 @@ def test_a_users_own_aggregator_gets_every_sample():
 def test_bad_arguments(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_an_array_on_the_class_does_not_stop_the_survey():
+    class Centring(Numbers):
+        mean = np.zeros(3)
+
+        def __getitem__(self, index):
+            return self.transform(index - self.mean)
+
+    watched = sa.watch(DataLoader(Centring(double, 4)))
+    list(watched)
+    assert calls(watched.aggregator)["double"] == 4

@@ -1,6 +1,7 @@
 """Rules about elements that come late or not at all."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from statsagg._diagnosis import units
 from statsagg._diagnosis.health import OTHER
@@ -11,6 +12,7 @@ from statsagg._diagnosis.spots import described
 from statsagg._schema.description import Role, Starting
 
 _ONE_START = 0.3  # Of the job. A start that is paid once matters only in a job that short.
+_LONG_START_SECS = 60  # Buffers can take about so long to fill.
 _SHOWN_PARTS, _SHOWN_CALLS = 3, 6
 _PERSIST = "Set persistent_workers=True, so that the workers start once and not with every epoch."
 _OF_WORKERS = (Starting.WORKERS.value, Starting.WORKER_INIT.value, Starting.STOPPING.value, OTHER)
@@ -61,7 +63,13 @@ def stall(case: Case) -> Iterator[Draft]:
     model, stalls = case.model, _stalls(case.model)
     ongoing = [each for each in stalls if each.ongoing]
     is_stuck = case.judged.state is State.STALL
-    if ongoing or (stalls and not is_stuck):
+    if (
+        ongoing
+        and all(each.stall.starting and each.secs < _LONG_START_SECS for each in ongoing)
+        and not is_stuck
+    ):
+        yield from _on_long_start(model, max(ongoing, key=lambda each: each.secs))
+    elif ongoing or (stalls and not is_stuck):
         worst = max(ongoing or stalls, key=lambda each: each.secs)
         saving = FATAL if ongoing else case.share_of_job(_lost_secs(model))
         yield _on_stall(worst, len(stalls), saving)
@@ -172,6 +180,21 @@ def _on_stall(found: StallModel, count: int, saving: float) -> Draft:
         "stall", evidence, fix, stall.stage or None, location, None, stall.began, ended
     )
     return Draft(finding, clause[0].lower() + clause[1:], saving)
+
+
+def _on_long_start(model: PipelineModel, found: StallModel) -> Iterator[Draft]:
+    if found.secs > 2 * model.longest_startup_secs:
+        finding, headline, _ = _on_stall(found, 1, 1.0)
+        evidence = finding.evidence.replace("been stuck", "been", 1)
+        fix = (
+            "That is an epoch's first call, which may only be filling a buffer. If it goes on, "
+            "give it a timeout."
+        )
+        yield Draft(
+            replace(finding, evidence=evidence, fix=fix),
+            headline.replace("been stuck", "been", 1),
+            1.0,
+        )
 
 
 def _on_unseen_stall(model: PipelineModel) -> Draft:

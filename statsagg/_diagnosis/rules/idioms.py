@@ -20,17 +20,19 @@ class Idiom(NamedTuple):
     """A pattern that the line must have too."""
     along: str = ""
     """A pattern for other functions whose time goes away with it."""
+    needs: str = ""
+    """A pattern for a function that must take time too."""
     least_secs: float = 0.0
     """For each item. Quicker calls are the ordinary use of the function."""
 
     def is_at(self, site: Site) -> bool:
-        return _is_in(self.inside, site) and bool(re.search(self.text, site.line.source))
+        return is_in(self.inside, site) and bool(re.search(self.text, site.line.source))
 
     def covers(self, site: Site) -> bool:
-        return self.is_at(site) or bool(self.along and _is_in(self.along, site))
+        return self.is_at(site) or bool(self.along and is_in(self.along, site))
 
 
-def _is_in(pattern: str, site: Site) -> bool:
+def is_in(pattern: str, site: Site) -> bool:
     return not pattern or any(re.search(pattern, function) for function in site.path)
 
 
@@ -55,7 +57,7 @@ IDIOMS = [
     ),
     Idiom(
         r"^pandas\.io\.parsers|^numpy\..*\.(loadtxt|genfromtxt)$",
-        "parses a text file for each item",
+        "parses text files in every epoch",
         _TO_BINARY,
         times=10,
     ),
@@ -130,7 +132,8 @@ IDIOMS = [
     Idiom(
         r"^torch\.(tensor|as_tensor|(Float|Long)?Tensor)$",
         "builds a tensor one number at a time",
-        "If it is given a list of arrays, stack them first: torch.from_numpy(np.stack(arrays)).",
+        "If it is given a list of arrays, stack them first: torch.from_numpy(np.stack(arrays)). "
+        "If not, look at the operators just before it, whose time can land on this call.",
         times=50,
         least_secs=0.0001,
     ),
@@ -179,6 +182,7 @@ IDIOMS = [
         "size. For other formats, store smaller copies once.",
         times=4,
         along=r"^PIL\.",
+        needs=r"^PIL\.ImageFile\..*\bload$",
         least_secs=0.015,
     ),
     Idiom(
@@ -193,7 +197,7 @@ IDIOMS = [
         "interpolates with cubic splines",
         "Pass order=1, if linear interpolation will do.",
         times=6,
-        text=r"^(?!.*order=)",
+        text=r"^(?!.*order=).*zoom\(.*\)[^,]*$",
     ),
     Idiom(
         r"^numpy\..*\.convolve$",

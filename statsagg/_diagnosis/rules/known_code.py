@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from statsagg._diagnosis import units
 from statsagg._diagnosis.model import StageModel
 from statsagg._diagnosis.rules.case import Case, Draft, Finding, hottest
-from statsagg._diagnosis.rules.idioms import IDIOMS
+from statsagg._diagnosis.rules.idioms import IDIOMS, is_in
 from statsagg._diagnosis.rules.sampled import (
     NOT_THE_USERS,
     gain_from,
@@ -29,6 +29,9 @@ def idioms(case: Case, sites: dict[Site, float]) -> Iterator[Draft]:
         covered = {site: secs for site, secs in sites.items() if idiom.covers(site)}
         if sum(telling.values()) < _TELLING * total or sum(covered.values()) < _HOT * total:
             continue
+        also = (secs for site, secs in sites.items() if idiom.needs and is_in(idiom.needs, site))
+        if idiom.needs and sum(also) < _TELLING * total:
+            continue
         stage, lines = stage_of(case, telling), {site.line for site in telling}
         if sum(covered.values()) / _items(case, stage) < idiom.least_secs:
             continue
@@ -37,10 +40,12 @@ def idioms(case: Case, sites: dict[Site, float]) -> Iterator[Draft]:
             continue
         gain = gain_from(case, covered, idiom.times, garbage=sum(covered.values()) / total)
         evidence = (
-            f"{place.text} {idiom.does}. That takes {share_of(case, covered)} of the pipeline's "
-            "working time."
+            f"{place.text} takes {share_of(case, covered)} of the pipeline's working time, "
+            f"as code does that {idiom.does}."
         )
-        fix = f"{idiom.fix} At {idiom.times:.0f} times the speed there: {case.predicted(gain)}."
+        fix = (
+            f"{idiom.fix} If that makes it {idiom.times:.0f} times as fast: {case.predicted(gain)}."
+        )
         finding = Finding(
             "slow_code", evidence, fix, stage.name if stage else None, place.location, gain
         )

@@ -23,8 +23,9 @@ def limiting_sites(case: Case) -> dict[Site, float]:
         stage.key
         for stage in model.stages_in(group)
         if stage.role not in NOT_THE_USERS
-        and stage.startup_secs
-        <= _MOSTLY_START_UP * stage.own_secs * model.elements + _LEAST_SAMPLED_SECS
+        and stage.startup_secs - stage.own_secs * model.startup_elements
+        <= _MOSTLY_START_UP * stage.own_secs * (model.elements + model.startup_elements)
+        + _LEAST_SAMPLED_SECS
     }
     keys |= {""} if group == CONSUMER or case.judged.state is State.UNTIMED else set()
     sites = {site: secs for site, secs in model.sites.items() if site.stage in keys}

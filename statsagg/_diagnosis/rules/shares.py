@@ -48,29 +48,35 @@ def idle_workers(case: Case) -> Iterator[Draft]:
 
 
 def repeated_reads(case: Case) -> Iterator[Draft]:
+    if case.model.worker_count > 2:
+        yield from _repeated_reads(case, sure=True)
+
+
+def maybe_repeated_reads(case: Case) -> Iterator[Draft]:
+    """Two calls for each item are also what two views of it, or a filter that keeps half, give."""
+    if case.model.worker_count == 2:
+        yield from _repeated_reads(case, sure=False)
+
+
+def _repeated_reads(case: Case, sure: bool) -> Iterator[Draft]:
     model, count = case.model, case.model.worker_count
     items = sum(each.items or 0 for each in model.health.values())
-    if count < 2 or not model.is_stream or not items:
-        return
-    stages = model.stages_in(model.workers or "")
-    repeated = [stage for stage in stages if abs(stage.calls / items / count - 1) < _NEAR]
-    if repeated:
+    stages = model.stages_in(model.workers or "") if model.is_stream and items else []
+    if repeated := [stage for stage in stages if abs(stage.calls / items / count - 1) < _NEAR]:
         stage = max(repeated, key=lambda each: each.own_secs)
         gain = case.gain(Change(speedup={each.key: count for each in repeated}))
-        evidence = (
-            f"{stage.name} is called {stage.calls / items:.1f} times for each item delivered, with "
-            f"{count} workers, as when each reads everything and keeps its share."
-        )
+        calls = f"{stage.name} is called {stage.calls / items:.1f} times for each item"
+        evidence = f"{calls} delivered, with {count} workers."
         fix = (
-            "Shard before reading: have each worker take only its own files or indices, by "
-            f"get_worker_info(): {case.predicted(gain)}."
+            "If each worker reads everything and keeps its share, shard before reading: have each "
+            f"take only its own files or indices, by get_worker_info(): {case.predicted(gain)}. "
+            "A filter, or several views of an item, can explain the count too."
         )
+        location = case.place_in(stage).location
         finding = Finding(
-            "repeated_reads", evidence, fix, stage.name, case.place_in(stage).location, gain
+            "repeated_reads", evidence, fix, stage.name, location, gain if sure else None
         )
-        yield Draft(
-            finding, f"as every worker repeats the reads of {stage.name}", case.saving(gain)
-        )
+        yield Draft(finding, f"and {calls}", 1.01 * case.saving(gain))
 
 
 def slow_worker(case: Case) -> Iterator[Draft]:

@@ -111,9 +111,10 @@ class _Batches:
         self._item = own.item if own else DISCARD
         self._vitals = own.vitals if own else vitals.of_the_main_process(scope)
         name = tags.worker_name(own.number) if own else tags.MAIN
-        self._items, self._thread_cpu, self._pool_cpu = (
-            scope.recorder(Kind.COUNTER, name, measure)
-            for measure in (tags.ITEMS, tags.THREAD_CPU, tags.POOL_CPU)
+        self._items = scope.recorder(Kind.COUNTER, name, tags.ITEMS)
+        self._thread_cpu, self._pool_cpu = (
+            [scope.recorder(Kind.COUNTER, name, measure, startup=each) for each in (False, True)]
+            for measure in (tags.THREAD_CPU, tags.POOL_CPU)
         )
         self._items.add(0)
         self._fuse, self._presence.worker = Fuse(scope, "CPU time"), own.number if own else None
@@ -145,16 +146,16 @@ class _Batches:
         try:
             return self._worker.produce(fetch, phase.starting) if self._worker else fetch()
         finally:
+            self._fuse.run(self._record_cpu, before, phase.starting)
             phase.starting = False
-            self._fuse.run(self._record_cpu, before)
 
     def _cpu_times(self) -> tuple[float, float]:
         return self._scope.clock.thread_cpu(), self._scope.clock.process_cpu()
 
-    def _record_cpu(self, before: tuple[float, float]) -> None:
+    def _record_cpu(self, before: tuple[float, float], starting: bool) -> None:
         thread, process = self._cpu_times()
-        self._thread_cpu.add(thread - before[0])
-        self._pool_cpu.add(max(0.0, process - before[1] - (thread - before[0])))
+        self._thread_cpu[starting].add(thread - before[0])
+        self._pool_cpu[starting].add(max(0.0, process - before[1] - (thread - before[0])))
         if self._scope.clock.is_real:
             self._vitals.read_pools_if_due(self._scope)
 

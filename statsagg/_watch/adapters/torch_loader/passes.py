@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import multiprocessing
 import os
+import sys
 import weakref
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -124,9 +125,14 @@ class _Pass(Presence):
                         code
                     )
 
-    def __del__(self) -> None:
+    def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
         """PyTorch can raise its error in the middle of a step, which drops the iterator."""
-        if self._processes and self.iterator() is None and os.getpid() == self._pid:
+        if (
+            not is_exiting()
+            and self._processes
+            and self.iterator() is None
+            and os.getpid() == self._pid
+        ):
             Fuse(self.scope, "how workers end").run(self._note_endings, range(-256, 1))
 
 
