@@ -51,7 +51,7 @@ class Estimator:
         try:
             # Subclasses and modes have a say in a tensor's attributes.
             with torch._C.DisableTorchFunction() if torch else contextlib.nullcontext():
-                return self._size(batch, _MAX_DEPTH)
+                return round(self._size(batch, _MAX_DEPTH))
         except _Unknown:
             return None
 

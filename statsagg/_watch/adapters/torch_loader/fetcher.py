@@ -30,6 +30,8 @@ from statsagg._watch.adapters.torch_loader.survey import Survey
 from statsagg._watch.adapters.torch_loader.worker import Worker
 from statsagg._watch.proxy import Proxy
 
+_QUICK_SECS, _QUICK_BATCHES = 0.001, 17  # CPU clocks are system calls, so one in so many is read.
+
 
 class Fetching(Presence):
     """The making of a loader's batches."""
@@ -117,6 +119,7 @@ class _Batches:
             for measure in (tags.THREAD_CPU, tags.POOL_CPU)
         )
         self._items.add(0)
+        self._unread = 0
         self._fuse, self._presence.worker = Fuse(scope, "CPU time"), own.number if own else None
         self._starting(Starting.WATCHING, scope.clock.now() - began)
         sampler.sample(self._presence, own.vitals if own else None)
@@ -142,11 +145,14 @@ class _Batches:
 
     def fetch(self, fetcher: Any, indices: Any) -> Any:
         phase, fetch = self._scope.phase, functools.partial(self._fetch, fetcher, indices)
-        before = self._fuse.run(self._cpu_times)
+        self._unread += 1
+        due = self._unread >= _QUICK_BATCHES or not 0 < self._presence.usual_secs < _QUICK_SECS
+        before = self._fuse.run(self._cpu_times) if due else None
         try:
             return self._worker.produce(fetch, phase.starting) if self._worker else fetch()
         finally:
-            self._fuse.run(self._record_cpu, before, phase.starting)
+            if before is not None:
+                self._fuse.run(self._record_cpu, before, phase.starting)
             phase.starting = False
 
     def _cpu_times(self) -> tuple[float, float]:
@@ -154,8 +160,9 @@ class _Batches:
 
     def _record_cpu(self, before: tuple[float, float], starting: bool) -> None:
         thread, process = self._cpu_times()
-        self._thread_cpu[starting].add(thread - before[0])
-        self._pool_cpu[starting].add(max(0.0, process - before[1] - (thread - before[0])))
+        own, batches, self._unread = thread - before[0], self._unread, 0
+        self._thread_cpu[starting].add(own * batches)
+        self._pool_cpu[starting].add(max(0.0, process - before[1] - own) * batches)
         if self._scope.clock.is_real:
             self._vitals.read_pools_if_due(self._scope)
 
