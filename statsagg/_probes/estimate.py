@@ -19,7 +19,7 @@ import numpy as np
 from statsagg._probes.attributes import attributes_of, class_attribute
 from statsagg._probes.payload import pixel_bytes
 
-_VISITS = 16  # At about 1 µs each. Past them, each list is judged by one element.
+_VISITS = 6  # At about 1 µs each. Past them, each list is judged by one element.
 _MOST_VISITS = 300  # Records are read whole, and past so many parts the size is unknown.
 _MAX_DEPTH = 12
 _PAIR_OR_SO, _RECORD, _LARGE_RECORD = 4, 16, 64  # Whose parts may be of any size.

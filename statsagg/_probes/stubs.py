@@ -23,7 +23,6 @@ def compiling():
     import torch
     return torch.compiler.is_dynamo_compiling() or {in_a_compiled_call}
 """
-_askers: dict[bool, Callable[[], Any]] = {}
 
 
 def stub_for(code: CodeType, callback: Callable[..., Any], key: object) -> CodeType:
@@ -36,7 +35,12 @@ def stub_for(code: CodeType, callback: Callable[..., Any], key: object) -> CodeT
         code.co_nlocals,
         len(code.co_freevars),
     )
-    filling = {"<own>": code, "<compiling>": compiling().__code__, "<call>": callback, "<key>": key}
+    filling = {
+        "<own>": code,
+        "<compiling>": _asking(compiling() is not bool),
+        "<call>": callback,
+        "<key>": key,
+    }
 
     def filled(constant: Any) -> Any:
         marks = constant.co_consts if isinstance(constant, CodeType) else (constant,)
@@ -50,10 +54,13 @@ def stub_for(code: CodeType, callback: Callable[..., Any], key: object) -> CodeT
 
 def compiling() -> Callable[[], Any]:
     """A function that says whether `torch.compile` is at work on this thread."""
-    has_torch = "torch" in sys.modules and hasattr(sys.modules["torch"], "compiler")
-    if has_torch not in _askers:
-        _askers[has_torch] = _asking(has_torch)
-    return _askers[has_torch]
+    torch = sys.modules.get("torch")
+    if torch is None or not hasattr(torch, "compiler"):
+        return bool
+    is_tracing = torch.compiler.is_dynamo_compiling
+    # Where it has given up on a frame, it still traces that frame's callees.
+    is_active = getattr(torch._C._dynamo.eval_frame, "get_eval_frame_callback", bool)
+    return lambda: is_tracing() or is_active()
 
 
 def uncompiled(method: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -66,16 +73,15 @@ def uncompiled(method: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return call
 
 
-def _asking(has_torch: bool) -> Callable[[], Any]:
+@functools.cache
+def _asking(has_torch: bool) -> CodeType:
+    """The same question, as code that needs no globals and no closure."""
     if not has_torch:
-        return lambda: False
-    # Where it has given up on a frame, it still traces that frame's callees.
+        return (lambda: False).__code__
     ask = "torch._C._dynamo.eval_frame.get_eval_frame_callback()"
     known = hasattr(sys.modules["torch"]._C._dynamo.eval_frame, "get_eval_frame_callback")
-    scope: dict[str, Any] = {"__name__": __name__}
-    exec(compile(_ASKING_TORCH.format(in_a_compiled_call=known and ask), __file__, "exec"), scope)
-    function: Callable[[], Any] = scope["compiling"]
-    return function
+    module = compile(_ASKING_TORCH.format(in_a_compiled_call=known and ask), __file__, "exec")
+    return next(each for each in module.co_consts if isinstance(each, CodeType))
 
 
 def _kept_attributes() -> list[str]:

@@ -106,7 +106,9 @@ class _Timing:
         self._own, self._pid = _OwnTimer(), os.getpid()
 
     def call(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        outer, presence = running.thread.timer, presence_here(self.aggregator)
+        thread = running.thread
+        outer = thread.timer
+        presence = thread.presence if thread.consumes else presence_here(self.aggregator)
         if outer is None and presence is None:
             own = self._own.timer or self.own_timer()
             return own.call(function, args, keywords) if own else function(*args, **keywords)
