@@ -1,7 +1,9 @@
 """A small real job: it learns to guess the next token in a folder of text files."""
 
+import argparse
 import contextlib
 import re
+import sys
 import sysconfig
 import threading
 import time
@@ -14,6 +16,7 @@ from numpy.typing import NDArray
 import statsagg as sa
 from statsagg._cli import terminal
 
+HELP = "train a small model on text files, and watch it"
 _TRAINING_SECS = 12.0
 _MOST_BATCHES = 5000
 _BATCH_SIZE = 128
@@ -22,6 +25,28 @@ _LENGTH = 12
 _TOKEN = re.compile(r"\w+|[^\w\s]")
 
 Tokens = NDArray[np.int64]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "data_dir", nargs="?", type=Path, metavar="DATA_DIR", help="default: Python's own sources"
+    )
+    parser.add_argument(
+        "--logdir", type=Path, default=Path("runs/demo"), metavar="DIR", help="default: runs/demo"
+    )
+    parser.add_argument("--no-serve", action="store_true", help="do not start TensorBoard")
+
+
+def main(options: argparse.Namespace) -> int:
+    snapshot = train(options.data_dir, options.logdir)
+    console = terminal.console(sys.stdout)
+    terminal.print_statistics(console, snapshot)
+    terminal.print_reports(console, [sa.diagnose(snapshot)])
+    if options.no_serve:
+        console.print(terminal.plain(f"To see it drawn: tensorboard --logdir {options.logdir}"))
+    else:
+        serve(options.logdir)
+    return 0
 
 
 def read_lines(path: Path) -> sa.Dataset:

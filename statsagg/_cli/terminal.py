@@ -1,6 +1,8 @@
 """Reports and statistics as text. Users' names never pass through markup."""
 
 import contextlib
+import json
+import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -23,8 +25,24 @@ _HOT_SHARE = 0.05  # Less is within the error of sampling.
 _SHOWN_SHARE = 0.005  # Less would round to nothing.
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """A reader such as `head` has had enough. That is no error, and a gate must still speak."""
+        self.quiet = True
+        with open(os.devnull, "w") as nowhere:  # Or the flush at exit would fail too.
+            os.dup2(nowhere.fileno(), self.file.fileno())
+
+
 def console(stream: TextIO) -> Console:
-    return Console(file=stream, highlight=False, width=None if stream.isatty() else _PIPED_WIDTH)
+    return _Console(file=stream, highlight=False, width=None if stream.isatty() else _PIPED_WIDTH)
+
+
+def say(message: str) -> None:
+    console(sys.stderr).out(f"statsagg: {printable(message)}")
+
+
+def print_json(out: Console, value: object) -> None:
+    out.out(json.dumps(value, indent=2))
 
 
 def printable(text: str) -> str:

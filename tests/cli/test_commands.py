@@ -56,6 +56,17 @@ def test_json_is_to_dict_and_html_is_written_too(command, logdir, tmp_path):
     assert "&lt;script&gt;alert(1)" in (tmp_path / "report.html").read_text("utf-8")
 
 
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_a_reader_that_leaves_early_is_no_error(logdir, tmp_path, flags):
+    read_end, write_end = os.pipe()
+    os.close(read_end)
+    command = [*STATSAGG, "report", logdir, "--html", tmp_path / "report.html", *flags]
+    done = subprocess.run(command, stdout=write_end, stderr=subprocess.PIPE)
+    os.close(write_end)
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert "Input-bound" in (tmp_path / "report.html").read_text("utf-8")
+
+
 def test_profiles_by_file_or_by_folder(command):
     by_folder = command("report", PROFILES)
     assert by_folder == command("report", *sorted(PROFILES.glob("*.xplane.pb")))

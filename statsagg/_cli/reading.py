@@ -1,0 +1,28 @@
+"""Reads logdirs for a command, with a progress bar and a line for each warning."""
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from statsagg._cli import terminal
+from statsagg._diagnosis.diagnose import models_from_paths
+from statsagg._diagnosis.report import Report, reports_on
+
+
+def read_reports(
+    paths: list[Path], pipeline: str | None, since: float | None = None
+) -> list[Report]:
+    with reading() as advance:
+        models = models_from_paths(paths, since, None, advance)
+    return list(reports_on(models, pipeline))
+
+
+@contextlib.contextmanager
+def reading() -> Iterator[Callable[[float], None]]:
+    """What the function is given should add up to 1."""
+    with warnings.catch_warnings(record=True) as caught, terminal.progress("Reading") as advance:
+        warnings.simplefilter("always", RuntimeWarning)
+        yield advance
+    for warning in caught:
+        terminal.say(f"warning: {str(warning.message).removeprefix('statsagg: ')}")
