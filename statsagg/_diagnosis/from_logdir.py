@@ -15,6 +15,7 @@ from statsagg._core.series import Key, PipelineKey, Progress, Values, since
 from statsagg._diagnosis.from_snapshot import FUNCTIONS, models_of
 from statsagg._diagnosis.model import PipelineModel
 from statsagg._diagnosis.record_index import History, Place
+from statsagg._schema.launches import is_launch_folder
 from statsagg._schema.places import is_rank, is_rank_folder
 from statsagg_writers import clean_text
 
@@ -54,10 +55,10 @@ def models_from_histories(
             host, name, _ = history.key
             if (model := models.get((host, name or FUNCTIONS))) is not None:
                 under_way = any(point.elements for point in history.progress if point.time <= start)
-                timeline = _timeline(launches, host, name)
-                placed.append(
-                    (replace(model, timeline=timeline, under_way=under_way, job=str(job)), job)
-                )
+                own = _own_launches(launches, host, name)
+                model = replace(model, timeline=_timeline(own), under_way=under_way, job=str(job))
+                model = replace(model, launches=own, diagnosed=history, logdir=histories)
+                placed.append((replace(model, window=None if whole else (start, end)), job))
     return _told_apart(placed)
 
 
@@ -67,6 +68,7 @@ def _launches(histories: Sequence[History]) -> dict[tuple[Path, str], list[_Laun
     by_rank: defaultdict[tuple[Path, str | None], set[PipelineKey]] = defaultdict(set)
     for history in histories:
         folder, (host, name, _) = history.directory, history.key
+        folder = folder.parent if is_launch_folder(folder.name) else folder
         job = folder.parent if is_rank_folder(folder.name) else folder
         # `statsagg run` names a loader by its lines, which an edit to the script moves.
         launches = found[job, re.sub(r"(?<=\.py)(:\d+)+$", "", name)]
@@ -106,19 +108,25 @@ def _between(
     return since(later, read(history.places[first - 1]).get(history.key, {}))
 
 
-def _timeline(launches: list[_Launch], host: str, name: str) -> tuple[Progress, ...]:
-    """Through each restart."""
-    points: list[Progress] = []
+def _own_launches(launches: list[_Launch], host: str, name: str) -> tuple[History, ...]:
+    found: list[History] = []
     for launch in launches:
         alike = [] if is_rank(host) else [k for k in launch if k[1] == name and not is_rank(k[0])]
         key = alike[0] if len(alike) == 1 else (host, name)
-        if key not in launch or (points and points[-1].time >= launch[key].end_time):
-            continue
+        if key in launch and not (found and found[-1].end_time >= launch[key].end_time):
+            found.append(launch[key])
+    return tuple(found)
+
+
+def _timeline(launches: Sequence[History]) -> tuple[Progress, ...]:
+    """Through each restart."""
+    points: list[Progress] = []
+    for launch in launches:
         _, elements, wait, consumer = points[-1] if points else (0.0, 0, 0.0, 0.0)
-        points.append(Progress(launch[key].start_time, elements, wait, consumer))
+        points.append(Progress(launch.start_time, elements, wait, consumer))
         points += (
             Progress(p.time, elements + p.elements, wait + p.wait_secs, consumer + p.consumer_secs)
-            for p in launch[key].progress
+            for p in launch.progress
         )
     stride = math.ceil(len(points) / _TIMELINE_POINTS)
     return (*points[:-1:stride], points[-1])

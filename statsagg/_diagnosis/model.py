@@ -5,13 +5,14 @@ threads of a group run its stages one after another. The consumer's thread is a 
 Times are seconds of steady state for each element that the consumer received.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from statsagg._core.bottleneck_type import BottleneckType
 from statsagg._core.histogram import Histogram
 from statsagg._core.series import Progress
+from statsagg._diagnosis.record_index import History
 from statsagg._schema.description import CONSUMER, Pipeline, Role
 from statsagg._schema.samples import Site, Stall
 
@@ -161,6 +162,14 @@ class PipelineModel:
     """Of each worker."""
     job: str = ""
     """Tells apart the pipelines of different jobs in one logdir."""
+    launches: tuple[History, ...] = field(default=(), compare=False, repr=False)
+    """From a logdir: its records in each launch of the job, oldest first."""
+    diagnosed: History | None = field(default=None, compare=False, repr=False)
+    """The one of those that it is of."""
+    logdir: Sequence[History] = field(default=(), compare=False, repr=False)
+    """All the records that were read."""
+    window: tuple[float, float] | None = None
+    """The times that were asked for."""
 
     @property
     def worker_count(self) -> int:

@@ -1,6 +1,7 @@
 """The values that TensorBoard draws for a statistic, and their descriptions."""
 
 import re
+import zlib
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -19,6 +20,7 @@ from statsagg._formats import record
 Chart = tuple[Summary.Value, str]
 """A value, and what its tag means."""
 
+LAYOUT_TAG = "custom_scalars__config__"
 _QUANTILES = {"p50": 0.5, "p90": 0.9, "p99": 0.99}
 _MOST_LOG_BUCKETS = 30  # TensorBoard draws no more.
 
@@ -74,9 +76,12 @@ def layout(times: Iterable[tuple[str, str]]) -> Chart:
         )
         for tag, unit in times
     ]
-    category = layout_pb2.Category(title="Input pipeline: p50, p90 and p99", chart=charts)
+    # TensorBoard loses charts when it merges categories of one title from several runs.
+    mark = zlib.crc32("\n".join(chart.title for chart in charts).encode())
+    title = f"Input pipeline: p50, p90 and p99 (set {mark:08x})"
+    category = layout_pb2.Category(title=title, chart=charts)
     serialized = layout_pb2.Layout(category=[category]).SerializeToString()
-    return _blob("custom_scalars__config__", "custom_scalars", serialized), "Chart layout."
+    return _blob(LAYOUT_TAG, "custom_scalars", serialized), "Chart layout."
 
 
 def _chartable(tag: str) -> str:

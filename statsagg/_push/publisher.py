@@ -17,6 +17,7 @@ from statsagg._core.series import Kind, PipelineKey, Progress, Reading, Series, 
 from statsagg._formats import record
 from statsagg._push import charts, verdict
 from statsagg._push.charts import Chart
+from statsagg._push.launches import Overwrites, SharedFile
 from statsagg._push.shown import Shown, add_to, shown_by_tag
 from statsagg._push.sinks import DirectorySink, Sink
 from statsagg._push.steps import SET_STEP, Steps
@@ -43,6 +44,7 @@ class Publisher:
     def _use(self, sink: Sink) -> None:
         self._sink = sink
         self._steps: Steps | None = None
+        self._shared, self._overwrites = SharedFile(None), Overwrites(None)
         self._written: Values = {}
         self._file: object = None
         self._kinds: dict[str, str] = {}
@@ -53,6 +55,7 @@ class Publisher:
         """A shared writer's last step is read early, before the user's own steps pile up."""
         if not isinstance(self._sink, DirectorySink):
             self._current_steps()
+            self._shared = SharedFile(self._sink.directory)
 
     def switch_to(self, sink: Sink) -> None:
         self.close()
@@ -98,6 +101,9 @@ class Publisher:
         ]
         if changed:
             self._current_steps().begin_period(values, changed)
+            if self._shared.is_followed:
+                self.commit()  # Other libraries' writers hold the user's events back.
+                self._current_steps().repeat_from(self._shared.repeated_step())
             # The record goes first and alone, which shows whether the file is still there.
             failure = self._write_record(values) or self._write_charts(values, changed, now)
             if failure is not None:
@@ -195,9 +201,13 @@ class Publisher:
             kind = conform(value, None)  # Other libraries' writers do not.
             if kind is not None and self._kinds.setdefault(value.tag, kind) == kind:
                 self._described.add(value.tag)
-                summaries[step].value.append(value)
+                if value.tag == charts.LAYOUT_TAG:
+                    self._sink.write_layout(Summary(value=[value]), step)
+                else:
+                    summaries[step].value.append(value)
         for step, summary in summaries.items():
-            self._write_event(summary, step)
+            with self._overwrites.around(summary, step, self._sink.write_event):
+                self._write_event(summary, step)
 
     def _write_event(self, summary: Summary, step: int) -> None:
         try:
@@ -211,7 +221,8 @@ class Publisher:
 
     def _current_steps(self) -> Steps:
         if self._steps is None:
-            self._steps = Steps(self._sink.last_step())
+            earlier = self._sink.last_step()
+            self._steps, self._overwrites = Steps(earlier), Overwrites(earlier)
         return self._steps
 
 

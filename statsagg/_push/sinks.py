@@ -5,13 +5,17 @@ import os
 from pathlib import Path
 from typing import Any
 
+from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 
 from statsagg._probes import machine
+from statsagg._push.launches import unused_run
 from statsagg._schema import places
 from statsagg_writers import SummaryWriter, last_step
 from statsagg_writers.arguments import as_directory
-from statsagg_writers.writer import release_descriptor, state_of
+from statsagg_writers.writer import append_event, release_descriptor, state_of
+
+_LAYOUT_RUN = "statsagg-charts"
 
 
 class Sink:
@@ -35,6 +39,23 @@ class Sink:
         writer.add_summary(summary, step)
         if (error := _error_of(writer)) is not before:
             self._failure = error
+
+    def write_event(self, event: Event) -> None:
+        """One that holds no values. A writer that takes only summaries goes without."""
+        writer = self._writer()
+        if isinstance(writer, SummaryWriter):
+            append_event(writer, event.SerializeToString())
+        elif type(writer).__module__.startswith("tensorboardX"):
+            protos = importlib.import_module("tensorboardX.proto.event_pb2")
+            writer.add_event(protos.Event.FromString(event.SerializeToString()))
+        elif hasattr(writer, "add_event"):
+            writer.add_event(event)
+
+    def write_layout(self, summary: Summary, step: int) -> None:
+        """A run has one layout of custom scalars, and that of a shared writer is the user's."""
+        if self.directory is not None:
+            with SummaryWriter(self.directory / _LAYOUT_RUN) as writer:
+                writer.add_summary(summary)
 
     def commit(self) -> OSError | None:
         """Get what was written to the disk. Returns a failure that has been warned of."""
@@ -79,9 +100,17 @@ class Sink:
 class DirectorySink(Sink):
     """Opens its file at the first write, by when a job knows its rank."""
 
+    _run: Path | None = None
+
+    def write_layout(self, summary: Summary, step: int) -> None:
+        self.write(summary, step)
+
     def _run_directory(self) -> Path:
-        directory, rank = super()._run_directory(), machine.rank()
-        return directory if rank is None else directory / places.rank_folder(rank)
+        if self._run is None:
+            directory, rank = super()._run_directory(), machine.rank()
+            run = directory if rank is None else directory / places.rank_folder(rank)
+            self._run = unused_run(run) if directory.name == places.RUN else run
+        return self._run
 
 
 class _FileWriterSink(Sink):

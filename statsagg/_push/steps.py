@@ -17,6 +17,7 @@ class Steps:
     def __init__(self, earlier: int | None) -> None:
         """`earlier` is the last step that the directory held before."""
         self._earlier = earlier
+        self._may_repeat = earlier is not None
         self._last: dict[str, int] = {}
         self._writes = 0
         self._set: int | None = None
@@ -30,6 +31,16 @@ class Steps:
             self._set = int(reading.value)
         readings = ((s.label, values[s]) for s in changed if s.measure == tags.GIVEN_STEP)
         self._given = {tag: int(step.value) for tag, step in readings if isinstance(step, Reading)}
+        self.repeat_from(min(self._given.values(), default=None))
+
+    def repeat_from(self, step: int | None) -> None:
+        """If the user's first step is one that an earlier launch reached, ours go back with it."""
+        if step is None or self._earlier is None or not self._may_repeat:
+            return
+        self._may_repeat = False
+        if step <= self._earlier:
+            self._earlier = step - 1
+            self._last.clear()
 
     def of_period(self, tag: str, pipelines: Collection[PipelineKey]) -> int:
         consumed = [self._delivered[key] for key in pipelines if key[1]]
@@ -41,6 +52,7 @@ class Steps:
         return self.of_period(tag, list(self._delivered))
 
     def of_update(self, tag: str, given: int | None) -> int:
+        self.repeat_from(given)
         return self._choose(tag, given, 1)
 
     def _choose(self, tag: str, given: int | None, count: int) -> int:

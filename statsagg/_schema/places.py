@@ -6,7 +6,7 @@ RUN = "statsagg"
 """The sub-run of a logdir that `watch` writes, apart from the user's own event files."""
 
 _RANK_FOLDER = r"rank-\d+"
-_OUR_FOLDERS = re.compile(rf"(/{RUN})?(/{_RANK_FOLDER}|/process-\d+-[0-9a-f]+)*$")
+_OUR_FOLDERS = re.compile(rf"(/{RUN})?(/{_RANK_FOLDER}|/process-\d+-[0-9a-f]+|/launch-\d+)*$")
 
 
 def rank_host(rank: int) -> str:

@@ -50,6 +50,10 @@ def last_step(directory: str | os.PathLike[str]) -> int | None:
 
     Only the first bytes of each record are read. Damage ends the search of that file.
     """
+    return last_step_in(own_event_files(Path(directory)))
+
+
+def last_step_in(files: list[Path]) -> int | None:
     highest: int | None = None
 
     def note_step(head: bytes) -> bool:
@@ -59,7 +63,7 @@ def last_step(directory: str | os.PathLike[str]) -> int | None:
             highest = step
         return False
 
-    for file in own_event_files(Path(directory)):
+    for file in files:
         with contextlib.suppress(OSError, RecordError), file.open("rb") as stream:
             list(read_records(stream, str(file), wanted=note_step))
     return highest

@@ -281,6 +281,13 @@ def state_of(writer: SummaryWriter) -> WriterState:
     return WriterState(writer._closed, writer._path, writer._error)
 
 
+def append_event(writer: SummaryWriter, serialized: bytes) -> None:
+    """For an event that holds no values."""
+    with writer._lock:
+        if not writer._closed:
+            writer._append(frame(serialized))
+
+
 def release_descriptor(writer: SummaryWriter) -> None:
     """Until the next event, which goes to the same file."""
     with writer._lock:

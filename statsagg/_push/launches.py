@@ -1,0 +1,82 @@
+"""Keeps one launch's points apart from those of an earlier launch in the same logdir."""
+
+import contextlib
+import itertools
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+
+from statsagg._schema.launches import launch_folder
+from statsagg_writers.arguments import MAX_STEP
+from statsagg_writers.reader import last_step_in, own_event_files
+from statsagg_writers.records import FRAMING_BYTES, RecordError, read_records
+from statsagg_writers.wire import summary_step
+
+
+def unused_run(first: Path) -> Path:
+    """`first`, or if a launch has written there, the next launch's folder below it."""
+    later = (first / launch_folder(number) for number in itertools.count(2))
+    return next(run for run in itertools.chain([first], later) if not own_event_files(run))
+
+
+class SharedFile:
+    """Follows the newest file of a run, for a scalar at a step that an older file has reached."""
+
+    def __init__(self, directory: Path | None) -> None:
+        *older, self._file = (directory and own_event_files(directory)) or [Path()]
+        self._reached = last_step_in(older)
+        self._offset = 0
+
+    @property
+    def is_followed(self) -> bool:
+        return self._reached is not None
+
+    def repeated_step(self) -> int | None:
+        """Reads what is new. It gives a step only once."""
+        if (reached := self._reached) is None:
+            return None
+
+        def is_repeated(head: bytes) -> bool:
+            return (step := summary_step(head)) is not None and step <= reached
+
+        with contextlib.suppress(OSError, RecordError, DecodeError), self._file.open("rb") as file:
+            file.seek(self._offset)
+            for offset, payload in read_records(file, str(self._file)):
+                self._offset = offset + len(payload) + FRAMING_BYTES
+                event = Event.FromString(payload if is_repeated(payload) else b"")
+                # Settings and text go to step 0 at each start, also of a job that resumes.
+                if any(value.HasField("simple_value") for value in event.summary.value):
+                    self._reached = None
+                    return int(event.step)
+        return None
+
+
+class Overwrites:
+    """Where a tag's step goes back, both of TensorBoard's loaders should drop its later points.
+
+    The Rust one always does. The Python one does in format 1 only, for an event whose step is
+    below that of the event before. Its other way, `SessionLog.START`, drops the user's tags too.
+    """
+
+    def __init__(self, earlier: int | None) -> None:
+        """`earlier` is the last step that the directory held before."""
+        self._unseen = None if earlier is None else min(MAX_STEP, earlier + 1)
+        self._last: dict[str, int] = {}
+
+    @contextlib.contextmanager
+    def around(self, summary: Summary, step: int, write: Callable[[Event], None]) -> Iterator[None]:
+        lasts = [self._last.get(value.tag, self._unseen) for value in summary.value]
+        goes_back = any(last is not None and step < last for last in lasts)
+        self._last.update((value.tag, step) for value in summary.value)
+        if goes_back:
+            write(Event(wall_time=time.time(), file_version="brain.Event:1"))
+            write(Event(wall_time=time.time(), step=step + 1, summary=Summary()))
+        try:
+            yield
+        finally:
+            if goes_back:
+                write(Event(wall_time=time.time(), file_version="brain.Event:2"))
