@@ -21,6 +21,7 @@ from statsagg._diagnosis.figures import (
     worker_rows,
 )
 from statsagg._diagnosis.judgement import Judgement, State
+from statsagg._diagnosis.missing_ranks import noting_missing_ranks
 from statsagg._diagnosis.model import (
     GroupModel,
     PipelineModel,
@@ -48,14 +49,15 @@ class Report(Displayable):
         beside: Sequence[Sequence[PipelineModel]] = (),
     ) -> None:
         """`beside` has the job's other pipelines, whose losses this report should not hide."""
-        self._hosts, self._case, drafts = _examined(models, threshold)
+        self._hosts, self._case, drafts = _examined(noting_missing_ranks(models), threshold)
         judged, model = self._case.judged, self._case.model
         drafts = findings.ranked(_with_others(model, drafts, beside, threshold))
 
         self.pipeline = model.name
         self.pipelines = pipelines
         self.host = model.host
-        self.verdict = verdict.verdict(judged, drafts, several_hosts=len(models) > 1)
+        several_hosts = max(len(models), model.described.ranks) > 1
+        self.verdict = verdict.verdict(judged, drafts, several_hosts)
         self.input_bound = judged.bottleneck is not None
         self.wait_fraction = judged.wait_fraction
         self.throughput = throughput_of(judged)

@@ -2,11 +2,11 @@
 
 import os
 import platform
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from statsagg._probes import ranks
 from statsagg._schema import places
 
 _CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
@@ -30,13 +30,12 @@ def _is_set(variable: str) -> bool:
 
 
 def rank() -> int | None:
-    """From `RANK`, else from `torch.distributed` if that is running, else from Slurm."""
-    if (given := _from_environment("RANK")) is not None:
-        return given
-    distributed = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
-        return int(distributed.get_rank())
-    return _from_environment("SLURM_PROCID") if _from_environment("SLURM_NTASKS", 1) != 1 else None
+    return found.number if (found := ranks.current()) else None
+
+
+def rank_count() -> int:
+    """The job's ranks, or 0 if it has none or does not say."""
+    return found.total if (found := ranks.current()) else 0
 
 
 def host_name() -> str:
@@ -45,13 +44,12 @@ def host_name() -> str:
 
 
 def cores() -> float:
-    """This rank's share of the cores, by affinity, cgroup quota and the ranks on the host."""
-    total = os.cpu_count() or 1
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else total
-    ranks = _from_environment("LOCAL_WORLD_SIZE") or 1
-    # A launcher that pins each rank to its share has divided the cores already.
-    pinned = allowed * ranks <= total and ranks > 1 and _parent_has_more_cores(allowed)
-    return min(allowed if pinned else allowed / ranks, cgroup_quota() / ranks)
+    """This rank's share of the job's cores on this machine, as far as it may run on them."""
+    allowed, sharing = _affinity(0), ranks.on_this_machine()
+    # A rank may be bound to some of the job's cores. Its launcher still has them all.
+    launcher = set() if ranks.started_the_others() else _affinity(os.getppid())
+    of_job = min(len(allowed | launcher | _CORES_AT_IMPORT), ranks.allotted_cores(), cgroup_quota())
+    return min(float(len(allowed)), of_job / sharing)
 
 
 def cgroup_quota(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> float:
@@ -93,12 +91,14 @@ def _limit(group: Path) -> float:
     return float("inf")
 
 
-def _parent_has_more_cores(allowed: int) -> bool:
-    with suppress(OSError):
-        return len(os.sched_getaffinity(os.getppid())) > allowed
-    return False
+def _affinity(pid: int) -> set[int]:
+    if not hasattr(os, "sched_getaffinity"):
+        return set(range(os.cpu_count() or 1))
+    try:
+        return os.sched_getaffinity(pid)
+    except OSError:  # The parent has ended.
+        return set()
 
 
-def _from_environment(name: str, default: int | None = None) -> int | None:
-    value = os.environ.get(name, "")
-    return int(value) if value.isdecimal() else default
+_CORES_AT_IMPORT = _affinity(0)
+"""From before a script binds itself."""

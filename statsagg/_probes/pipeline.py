@@ -140,6 +140,7 @@ class Watched(NamedTuple):
         else:
             began, number, look = last.described.began, last.number, last.look
         described = described._replace(cores=machine.cores(), machine=platform.node(), began=began)
+        described = described._replace(ranks=machine.rank_count())
         stretches[self.name] = _Stretch(
             number, described, look or Look(None), self.origin, self.purpose, next(_events)
         )

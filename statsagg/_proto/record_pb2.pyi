@@ -37,7 +37,7 @@ class Record(_message.Message):
         source: str
         def __init__(self, file: _Optional[str] = ..., number: _Optional[int] = ..., function: _Optional[str] = ..., source: _Optional[str] = ..., in_library: bool = ...) -> None: ...
     class Pipeline(_message.Message):
-        __slots__ = ["batches", "began", "cores", "groups", "host", "library", "machine", "name", "notes", "opaque", "replaced", "settings", "stages", "stretch"]
+        __slots__ = ["batches", "began", "cores", "finished", "groups", "host", "library", "machine", "name", "notes", "opaque", "ranks", "replaced", "settings", "stages", "stretch"]
         class Group(_message.Message):
             __slots__ = ["drained_by", "name", "processes", "setting", "size"]
             DRAINED_BY_FIELD_NUMBER: _ClassVar[int]
@@ -105,6 +105,7 @@ class Record(_message.Message):
         BATCHES_FIELD_NUMBER: _ClassVar[int]
         BEGAN_FIELD_NUMBER: _ClassVar[int]
         CORES_FIELD_NUMBER: _ClassVar[int]
+        FINISHED_FIELD_NUMBER: _ClassVar[int]
         GROUPS_FIELD_NUMBER: _ClassVar[int]
         HOST_FIELD_NUMBER: _ClassVar[int]
         LIBRARY_FIELD_NUMBER: _ClassVar[int]
@@ -112,6 +113,7 @@ class Record(_message.Message):
         NAME_FIELD_NUMBER: _ClassVar[int]
         NOTES_FIELD_NUMBER: _ClassVar[int]
         OPAQUE_FIELD_NUMBER: _ClassVar[int]
+        RANKS_FIELD_NUMBER: _ClassVar[int]
         REPLACED_FIELD_NUMBER: _ClassVar[int]
         SETTINGS_FIELD_NUMBER: _ClassVar[int]
         STAGES_FIELD_NUMBER: _ClassVar[int]
@@ -119,6 +121,7 @@ class Record(_message.Message):
         batches: bool
         began: float
         cores: float
+        finished: bool
         groups: _containers.RepeatedCompositeFieldContainer[Record.Pipeline.Group]
         host: str
         library: str
@@ -126,11 +129,12 @@ class Record(_message.Message):
         name: str
         notes: _containers.RepeatedScalarFieldContainer[str]
         opaque: bool
+        ranks: int
         replaced: bool
         settings: _containers.RepeatedCompositeFieldContainer[Record.Pipeline.Setting]
         stages: _containers.RepeatedCompositeFieldContainer[Record.Pipeline.Stage]
         stretch: int
-        def __init__(self, host: _Optional[str] = ..., name: _Optional[str] = ..., stretch: _Optional[int] = ..., library: _Optional[str] = ..., opaque: bool = ..., batches: bool = ..., settings: _Optional[_Iterable[_Union[Record.Pipeline.Setting, _Mapping]]] = ..., cores: _Optional[float] = ..., machine: _Optional[str] = ..., began: _Optional[float] = ..., replaced: bool = ..., stages: _Optional[_Iterable[_Union[Record.Pipeline.Stage, _Mapping]]] = ..., groups: _Optional[_Iterable[_Union[Record.Pipeline.Group, _Mapping]]] = ..., notes: _Optional[_Iterable[str]] = ...) -> None: ...
+        def __init__(self, host: _Optional[str] = ..., name: _Optional[str] = ..., stretch: _Optional[int] = ..., library: _Optional[str] = ..., opaque: bool = ..., batches: bool = ..., settings: _Optional[_Iterable[_Union[Record.Pipeline.Setting, _Mapping]]] = ..., cores: _Optional[float] = ..., machine: _Optional[str] = ..., began: _Optional[float] = ..., replaced: bool = ..., stages: _Optional[_Iterable[_Union[Record.Pipeline.Stage, _Mapping]]] = ..., groups: _Optional[_Iterable[_Union[Record.Pipeline.Group, _Mapping]]] = ..., notes: _Optional[_Iterable[str]] = ..., ranks: _Optional[int] = ..., finished: bool = ...) -> None: ...
     class Progress(_message.Message):
         __slots__ = ["began", "consumer_secs", "elements", "host", "pipeline", "stretch", "wait_secs"]
         BEGAN_FIELD_NUMBER: _ClassVar[int]

@@ -87,6 +87,10 @@ class Pipeline(NamedTuple):
     """When this stretch did, in seconds since the epoch. Format 1 does not say."""
     replaced: bool = False
     """Whether a later pipeline, under another name, looks like a second try at the same job."""
+    ranks: int = 0
+    """How many the job has, if it has any and says."""
+    finished: bool = False
+    """Whether `statsagg run` has seen the script end on this host."""
 
 
 class Note(NamedTuple):

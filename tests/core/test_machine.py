@@ -1,6 +1,7 @@
 import math
 import os
 import platform
+import re
 
 import pytest
 
@@ -11,8 +12,14 @@ V1_QUOTA, V1_PERIOD = "cpu,cpuacct/job/cpu.cfs_quota_us", "cpu,cpuacct/job/cpu.c
 
 @pytest.fixture(autouse=True)
 def no_launcher(monkeypatch):
-    for name in ("RANK", "LOCAL_WORLD_SIZE", "SLURM_PROCID", "SLURM_NTASKS"):
-        monkeypatch.delenv(name, raising=False)
+    for name in list(os.environ):
+        if re.search("RANK|WORLD_SIZE|MASTER_ADDR|^SLURM_|^OMPI_|^PMI_", name):
+            monkeypatch.delenv(name)
+
+
+def set_variables(monkeypatch, assignments):
+    for assignment in assignments.split():
+        monkeypatch.setenv(*assignment.split("="))
 
 
 @pytest.mark.parametrize(
@@ -45,30 +52,75 @@ def test_without_cgroups_there_is_no_quota(tmp_path):
     assert machine.cgroup_quota(tmp_path, tmp_path / "missing") == math.inf
 
 
+SLURM = "SLURM_PROCID=3 SLURM_NTASKS=8"
+BATCH_SCRIPT = "SLURM_PROCID=0 SLURM_NTASKS=8 SLURM_GTIDS=0 SLURM_TASKS_PER_NODE=8"
+OPEN_MPI = "OMPI_COMM_WORLD_RANK=5 OMPI_COMM_WORLD_SIZE=16 OMPI_COMM_WORLD_LOCAL_SIZE=8"
+TORCHRUN = "RANK=9 LOCAL_RANK=1 WORLD_SIZE=16 LOCAL_WORLD_SIZE=8"
+LIGHTNING = "NODE_RANK=0 WORLD_SIZE=8 MASTER_ADDR=127.0.0.1 LOCAL_RANK="
+
+
 @pytest.mark.parametrize(
-    ("environment", "host"),
+    ("variables", "rank", "count"),
     [
-        ({}, platform.node()),
-        ({"RANK": "0"}, "rank 0"),
-        ({"RANK": "12", "SLURM_PROCID": "3", "SLURM_NTASKS": "4"}, "rank 12"),
-        ({"SLURM_PROCID": "3", "SLURM_NTASKS": "4"}, "rank 3"),
-        ({"SLURM_PROCID": "0", "SLURM_NTASKS": "1"}, platform.node()),
-        ({"RANK": "-1"}, platform.node()),
-        ({"RANK": "captain"}, platform.node()),
+        ("", None, 0),
+        ("RANK=0", 0, 0),
+        (f"{TORCHRUN} {SLURM}", 9, 16),
+        (SLURM, 3, 8),
+        (f"{SLURM} SLURM_STEP_NUM_TASKS=4", 3, 4),
+        ("SLURM_PROCID=0 SLURM_NTASKS=1", None, 0),
+        (BATCH_SCRIPT, None, 0),
+        (f"{OPEN_MPI} {SLURM}", 5, 16),
+        ("PMI_RANK=1 PMI_SIZE=2", 1, 2),
+        (f"{LIGHTNING}2", 2, 8),
+        ("LOCAL_RANK=0", None, 0),
+        ("RANK=-1", None, 0),
+        ("RANK=captain", None, 0),
+        (f"RANK=1 WORLD_SIZE={2**40}", 1, 0),
     ],
-    ids=lambda value: str(value) if isinstance(value, dict) else "",
 )
-def test_a_host_is_named_by_its_rank(monkeypatch, environment, host):
-    for name, value in environment.items():
-        monkeypatch.setenv(name, value)
-    assert machine.host_name() == host
+def test_a_host_is_named_by_its_rank(monkeypatch, variables, rank, count):
+    set_variables(monkeypatch, variables)
+    host = platform.node() if rank is None else f"rank {rank}"
+    assert (machine.host_name(), machine.rank_count()) == (host, count)
 
 
-def test_ranks_on_one_host_share_its_cores(monkeypatch):
-    alone = machine.cores()
-    assert 0 < alone <= len(os.sched_getaffinity(0))
-    monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
-    assert machine.cores() == alone / 4
+@pytest.mark.parametrize(
+    ("variables", "own", "parents", "share"),
+    [
+        ("", 128, 128, 128),
+        ("", 4, 128, 4),
+        (TORCHRUN, 128, 128, 16),
+        *((TORCHRUN, bound_to, 128, 16) for bound_to in (64, 32, 16)),
+        (TORCHRUN, 4, 128, 4),
+        (TORCHRUN, 16, 16, 2),
+        (f"{LIGHTNING}0", 128, 128, 16),
+        (f"{LIGHTNING}0", 16, 128, 2),
+        (f"{LIGHTNING}3", 16, 16, 2),
+        (OPEN_MPI, 64, 128, 16),
+        ("PMI_RANK=1 PMI_SIZE=8 MPI_LOCALNRANKS=4", 128, 128, 32),
+        (SLURM, 128, 128, 16),
+        (f"{SLURM} SLURM_NNODES=2", 128, 128, 32),
+        (f"{SLURM} SLURM_TASKS_PER_NODE=3(x2),2 SLURM_NODEID=2", 128, 128, 64),
+        (f"{SLURM} SLURM_TASKS_PER_NODE=4(x2) SLURM_NODEID=1", 128, 128, 32),
+        (f"{SLURM} SLURM_CPUS_ON_NODE=32", 32, 128, 4),
+        (BATCH_SCRIPT, 8, 128, 8),
+        # One task on each of 8 machines, and each task starts 4 ranks.
+        (f"{SLURM} SLURM_TASKS_PER_NODE=1(x8) RANK=13 WORLD_SIZE=32", 128, 128, 32),
+        ("RANK=1 WORLD_SIZE=8 MASTER_ADDR=first-pod", 128, 128, 128),
+    ],
+)
+def test_ranks_on_one_host_share_the_jobs_cores(monkeypatch, variables, own, parents, share):
+    set_variables(monkeypatch, variables)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(parents if pid else own)))
+    monkeypatch.setattr(machine, "_CORES_AT_IMPORT", set(range(own)))
+    monkeypatch.setattr(machine, "cgroup_quota", lambda: math.inf)
+    assert machine.cores() == share
+
+
+def test_ranks_share_the_quota_too(monkeypatch):
+    set_variables(monkeypatch, TORCHRUN)
+    monkeypatch.setattr(machine, "cgroup_quota", lambda: 0.8)
+    assert machine.cores() == 0.1
 
 
 def test_the_memory_limit_leaves_out_cache_that_can_be_dropped(tmp_path):
