@@ -2,8 +2,9 @@ import os
 import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
+expect.set_options(timeout=60_000)
 _BROWSERS = ["chromium", "chromium-browser", "google-chrome"]
 
 

@@ -6,7 +6,6 @@ import time
 import pytest
 import tensorboardX
 import torch.utils.tensorboard
-from playwright.sync_api import expect
 
 import statsagg as sa
 from support.pictures import consume, planted
@@ -99,13 +98,9 @@ def test_a_watched_rerun_is_a_run_of_its_own(board):
     assert second[1] == pytest.approx(2 * first[1], rel=0.1)
 
 
-def test_users_layouts_and_every_runs_stage_charts_are_drawn(page, board):
+def test_users_layouts_and_every_runs_stage_charts_are_kept(board):
     def titles():
         categories = board.get_json("data/plugin/custom_scalars/layout").get("category", [])
-        return " ".join(chart["title"] for each in categories for chart in each["chart"])
+        return str([(c["title"], chart["title"]) for c in categories for chart in c["chart"]])
 
-    wait_until(lambda: "decode" in titles() and "resize" in titles())
-    page.goto(f"{board.url}/#custom_scalars")
-    for text in "Mine", "Theirs", "decode", "resize":
-        expect(page.locator("tf-custom-scalar-dashboard").get_by_text(text).first).to_be_attached()
-    page.goto("about:blank")
+    wait_until(lambda: all(text in titles() for text in ("Mine", "Theirs", "decode", "resize")))

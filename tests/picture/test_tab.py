@@ -16,7 +16,6 @@ from support.pictures import AWKWARD_NAMES, consume, is_dark, planted
 from support.tensorboard import serve, wait_until
 from support.work import nap
 
-expect.set_options(timeout=60_000)
 SCRIPT = AWKWARD_NAMES[0]
 
 
