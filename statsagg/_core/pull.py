@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 import weakref
-from pathlib import Path
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -18,6 +17,8 @@ from statsagg._core.series import Key, Kind, Series
 from statsagg._core.snapshot import Snapshot
 from statsagg._core.store import Store, all_stores
 from statsagg_writers.arguments import as_float, as_floats, as_step, as_text
+from statsagg_writers.logdir import Logdir
+from statsagg_writers.uploads import wait_for_uploads
 
 _PLAIN_NUMBERS = (float, int)
 _RECORDING_METHODS = ("add_to_histogram", "add_scalar", "increment_counter")
@@ -115,7 +116,7 @@ class PullAggregator(StatsAggregator, Displayable):
         # A subclass's own methods decide what is shown. Diagnosis still gets its copy.
         return self._forwarding(series, self._stored(series._replace(tag=None, counter=None)))
 
-    def _write_if_under(self, path: Path) -> None:
+    def _write_if_under(self, path: Logdir) -> None:
         """An aggregator that writes files there brings them up to date."""
 
     def _adopt(self, store: Store) -> None:
@@ -147,11 +148,12 @@ def aggregator_of(
     return aggregator
 
 
-def bring_up_to_date(path: Path) -> None:
+def bring_up_to_date(path: Logdir) -> None:
     """Have this process's aggregators write what they owe to files under `path`."""
     for store in all_stores():
         if isinstance(aggregator := store.owner(), PullAggregator):
-            aggregator._write_if_under(path.resolve())
+            aggregator._write_if_under(path)
+    wait_for_uploads(path)
 
 
 def store_of(aggregator: StatsAggregator | None) -> Store | None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import os
 import weakref
-from pathlib import Path
 from typing import Any, TypeGuard
 
 from statsagg._core import arguments
@@ -19,18 +18,19 @@ from statsagg._push.sinks import DirectorySink, Sink, sink_for
 from statsagg._push.steps import SET_STEP
 from statsagg._push.updates import Announcer, Update
 from statsagg_writers.arguments import as_float, as_step
+from statsagg_writers.logdir import Logdir, is_under
 
 
 class PushAggregator(PullAggregator):
     """Keeps statistics, and writes them to an event file each period and at the end.
 
-    `writer` is a `SummaryWriter` (ours, PyTorch's or tensorboardX's), a directory, or None until
-    `set_summary_writer`. `period_secs` of None starts at a second and lengthens to a minute as the
-    run ages; 0 also writes every update. Recording never waits for the disk.
+    `writer` is a `SummaryWriter` (ours, PyTorch's or tensorboardX's), a directory or its URL,
+    or None until `set_summary_writer`. `period_secs` of None starts at a second and lengthens to a
+    minute as the run ages; 0 also writes every update. Recording never waits for the disk.
     """
 
     _pusher: Pusher | None = None
-    _directory: Path | None = None
+    _directory: Logdir | None = None
     _set_step: int | None = None
 
     def __init__(self, writer: object = None, period_secs: float | None = None) -> None:
@@ -52,6 +52,10 @@ class PushAggregator(PullAggregator):
             self._store.notices.warn_once("writer", message)
             return
         self._directory = sink.directory
+        if isinstance(sink, DirectorySink) and (error := sink.make_directory()):
+            self._store.notices.warn_once(
+                "write", f"statistics stay in memory until the logdir can be made: {error}"
+            )
         if (pusher := self._own_pusher()) is not None:
             pusher.switch_to(sink)
         else:
@@ -90,9 +94,9 @@ class PushAggregator(PullAggregator):
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
-    def _write_if_under(self, path: Path) -> None:
+    def _write_if_under(self, path: Logdir) -> None:
         pusher, directory = self._own_pusher(), self._directory
-        if pusher is not None and directory and directory.resolve().is_relative_to(path):
+        if pusher is not None and directory and is_under(directory, path):
             pusher.write_now()
 
     def _check_open(self) -> None:

@@ -11,16 +11,17 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 
 from statsagg._schema.launches import launch_folder
+from statsagg_writers import Logdir
 from statsagg_writers.arguments import MAX_STEP
-from statsagg_writers.reader import last_step_in, own_event_files
+from statsagg_writers.reader import event_names, last_step_in, own_event_files
 from statsagg_writers.records import FRAMING_BYTES, RecordError, read_records
 from statsagg_writers.wire import summary_step
 
 
-def unused_run(first: Path) -> Path:
+def unused_run(first: Logdir) -> Logdir:
     """`first`, or if a launch has written there, the next launch's folder below it."""
     later = (first / launch_folder(number) for number in itertools.count(2))
-    return next(run for run in itertools.chain([first], later) if not own_event_files(run))
+    return next(run for run in itertools.chain([first], later) if not event_names(run))
 
 
 class SharedFile:

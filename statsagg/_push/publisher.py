@@ -5,6 +5,7 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Container, Iterable
+from pathlib import Path
 
 import numpy as np
 from tensorboard.compat.proto.summary_pb2 import Summary
@@ -55,7 +56,8 @@ class Publisher:
         """A shared writer's last step is read early, before the user's own steps pile up."""
         if not isinstance(self._sink, DirectorySink):
             self._current_steps()
-            self._shared = SharedFile(self._sink.directory)
+            directory = self._sink.directory
+            self._shared = SharedFile(directory if isinstance(directory, Path) else None)
 
     def switch_to(self, sink: Sink) -> None:
         self.close()
@@ -108,6 +110,7 @@ class Publisher:
             failure = self._write_record(values) or self._write_charts(values, changed, now)
             if failure is not None:
                 return failure
+            self._sink.end_period()
         self._period_start = now
         return None
 

@@ -6,6 +6,7 @@ import atexit
 import math
 import os
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable
 from multiprocessing.util import Finalize, register_after_fork
@@ -17,6 +18,8 @@ from statsagg._push import turns
 from statsagg._push.publisher import Publisher
 from statsagg._push.sinks import DirectorySink, Sink
 from statsagg._push.updates import Update, pair_with_steps
+from statsagg_writers import Url
+from statsagg_writers.uploads import before_pools_close
 
 PATIENCE_SECS = 30.0
 """How long one write may block before `flush`, `close` and exit stop waiting for it."""
@@ -25,6 +28,16 @@ _SHORTEST_SECS, _LONGEST_SECS = 1.0, 60.0
 _UPDATE_DELAY_SECS = 0.02
 _MOST_CPU_SHARE = 0.01
 _BEFORE_THE_EXCHANGE_GOES = -10
+
+_remote: weakref.WeakSet[Pusher] = weakref.WeakSet()
+
+
+def _write_remote() -> None:
+    for pusher in list(_remote):
+        pusher.write_now()
+
+
+before_pools_close(_write_remote)
 
 
 class Pusher:
@@ -49,6 +62,7 @@ class Pusher:
         # multiprocessing forgets finalizers that were set while it imported a worker's script.
         register_after_fork(self, Pusher._run_at_worker_exit)
         turns.join(self)
+        self._note_remote(sink)
 
     def announce(self, update: Update) -> None:
         """An update that finds no room shows in the next period's totals instead."""
@@ -61,6 +75,7 @@ class Pusher:
         self._request(lambda: self._publisher.switch_to(sink))
         self._is_written = False
         self._run_at_exit()
+        self._note_remote(sink)
 
     def flush(self) -> None:
         if not self.write_now():
@@ -84,6 +99,10 @@ class Pusher:
     def _run_at_exit(self) -> None:
         """Handlers run newest first, so this comes before one that closes the writer."""
         atexit.register(self.write_now)
+
+    def _note_remote(self, sink: Sink) -> None:
+        if isinstance(sink.directory, Url):
+            _remote.add(self)
 
     def _run_at_worker_exit(self) -> None:
         """A multiprocessing worker runs no `atexit` handlers."""

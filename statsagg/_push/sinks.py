@@ -2,6 +2,8 @@
 
 import importlib
 import os
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +13,17 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from statsagg._probes import machine
 from statsagg._push.launches import unused_run
 from statsagg._schema import places
-from statsagg_writers import SummaryWriter, last_step
-from statsagg_writers.arguments import as_directory
-from statsagg_writers.writer import append_event, release_descriptor, state_of
+from statsagg._schema.launches import launch_folder
+from statsagg_writers import Logdir, SummaryWriter, Url
+from statsagg_writers.logdir import MissingDriver, absolute
+from statsagg_writers.uploads import if_answered
+from statsagg_writers.writer import (
+    append_event,
+    outbox_of,
+    release_descriptor,
+    state_of,
+    step_reached,
+)
 
 _LAYOUT_RUN = "statsagg-charts"
 
@@ -24,13 +34,13 @@ class Sink:
     Programs often close their writer before our last write, which then goes to a file of our own.
     """
 
-    def __init__(self, directory: Path | None, given: Any = None) -> None:
+    def __init__(self, directory: Logdir | None, given: Any = None) -> None:
         self.directory, self._given = directory, given
         self._own: SummaryWriter | None = None
         self._failure: OSError | None = None
 
     def last_step(self) -> int | None:
-        return None if self.directory is None else last_step(self._run_directory())
+        return None if self.directory is None else step_reached(self._run_directory())
 
     def write(self, summary: Summary, step: int) -> None:
         writer = self._writer()
@@ -67,6 +77,10 @@ class Sink:
         failure, self._failure = self._failure, None
         return failure
 
+    def end_period(self) -> None:
+        if (outbox := outbox_of(self._writer())) is not None:
+            outbox.send()
+
     def recover(self) -> None:
         """Called after a write has failed."""
 
@@ -80,9 +94,9 @@ class Sink:
         if self._own is not None:
             self._own.close()
 
-    def _run_directory(self) -> Path:
+    def _run_directory(self) -> Logdir:
         if self.directory is None:
-            raise ValueError("the writer is closed, and has no local directory")
+            raise ValueError("the writer is closed, and has no directory that we can write to")
         return self.directory
 
     def _open_given(self) -> Any:
@@ -100,16 +114,29 @@ class Sink:
 class DirectorySink(Sink):
     """Opens its file at the first write, by when a job knows its rank."""
 
-    _run: Path | None = None
+    _run: Logdir | None = None
+
+    def make_directory(self) -> OSError | None:
+        """Says why that failed. Each write tries again."""
+        try:
+            if isinstance(self.directory, Path):
+                self.directory.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            return error
+        return None
+
+    def last_step(self) -> int | None:
+        is_unused = self.directory is not None and self.directory.name == places.RUN
+        return None if is_unused else super().last_step()
 
     def write_layout(self, summary: Summary, step: int) -> None:
         self.write(summary, step)
 
-    def _run_directory(self) -> Path:
+    def _run_directory(self) -> Logdir:
         if self._run is None:
             directory, rank = super()._run_directory(), machine.rank()
             run = directory if rank is None else directory / places.rank_folder(rank)
-            self._run = unused_run(run) if directory.name == places.RUN else run
+            self._run = _unused_run(run) if directory.name == places.RUN else run
         return self._run
 
 
@@ -131,18 +158,34 @@ class _FileWriterSink(Sink):
         return self._given and self._given.file_writer
 
 
+def _unused_run(first: Logdir) -> Logdir:
+    if isinstance(first, Path):
+        return unused_run(first)
+    # If the store does not say which numbers are taken, the time is one that no launch has.
+    return if_answered(lambda: unused_run(first)) or first / launch_folder(int(time.time()))
+
+
+def _directory_of(logdir: str) -> Logdir | None:
+    """Another library's writer may reach a store by a driver of its own."""
+    with suppress(MissingDriver):
+        return absolute(logdir)
+    return None
+
+
 def _error_of(writer: object) -> OSError | None:
     return state_of(writer).error if isinstance(writer, SummaryWriter) else None
 
 
 def sink_for(writer: Any) -> Sink:
-    if isinstance(writer, str | os.PathLike):
-        return DirectorySink(as_directory(writer))
+    if isinstance(writer, str | os.PathLike | Url):
+        return DirectorySink(absolute(writer))
     if hasattr(writer, "file_writer"):
         logdir = os.fspath(getattr(writer, "logdir", None) or writer.get_logdir())
-        return _FileWriterSink(None if "://" in logdir else Path(logdir).absolute(), writer)
+        return _FileWriterSink(_directory_of(logdir), writer)
     if hasattr(writer, "add_summary") and hasattr(writer, "flush"):
-        return Sink(Path(writer.get_logdir()) if hasattr(writer, "get_logdir") else None, writer)
+        return Sink(
+            _directory_of(writer.get_logdir()) if hasattr(writer, "get_logdir") else None, writer
+        )
     raise TypeError(
         "writer must be a directory, or a SummaryWriter of statsagg, PyTorch or tensorboardX, "
         f"got {writer!r}"

@@ -3,12 +3,15 @@
 Each turn has a short-lived thread of its own, so that a blocked writer holds up no other.
 """
 
+import functools
 import os
 import threading
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Protocol
+
+from statsagg_writers import threads
 
 _NAME = "statsagg-push"
 _TURN_SECS = 0.5  # After which the next turn starts beside it.
@@ -34,7 +37,7 @@ class _Turns:
     def join(self, writer: Writer) -> None:
         with self._lock:
             if not self._running:
-                threading.Thread(target=self._run, name=_NAME, daemon=True).start()
+                threads.start(self._run, _NAME)
             self._running = True
             self._writers.append(writer)
         self.wakeups.put(None)
@@ -51,10 +54,8 @@ class _Turns:
         for writer in list(self._writers):
             if writer not in self._writing and not writer.finished and writer.due() <= monotonic():
                 self._writing.add(writer)
-                thread = threading.Thread(target=self._turn, args=[writer], name=_NAME, daemon=True)
                 try:
-                    thread.start()
-                    thread.join(_TURN_SECS)
+                    threads.start(functools.partial(self._turn, writer), _NAME).join(_TURN_SECS)
                 except RuntimeError:  # No thread to spare, or Python is exiting.
                     self._turn(writer)
         with self._lock:

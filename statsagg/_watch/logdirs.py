@@ -1,22 +1,21 @@
 """This process's one aggregator for each logdir."""
 
-import os
 import weakref
 from collections import deque
-from pathlib import Path
 
 from statsagg._core.aggregator import StatsAggregator
 from statsagg._core.pull import same_destination, store_of
 from statsagg._push.aggregator import PushAggregator
 from statsagg._schema.places import RUN
+from statsagg_writers.logdir import GivenLogdir, Logdir, resolved
 
-_by_directory: weakref.WeakValueDictionary[Path, PushAggregator] = weakref.WeakValueDictionary()
+_by_directory: weakref.WeakValueDictionary[Logdir, PushAggregator] = weakref.WeakValueDictionary()
 # A loop that watches a new loader for each epoch should go on with one aggregator and one file.
 _latest: deque[PushAggregator] = deque(maxlen=2)  # For training and for validation.
 
 
-def aggregator_for(logdir: str | os.PathLike[str]) -> PushAggregator:
-    directory = Path(logdir).resolve() / RUN
+def aggregator_for(logdir: GivenLogdir) -> PushAggregator:
+    directory = resolved(logdir) / RUN
     aggregator = _by_directory.get(directory)
     if aggregator is None or ((store := store_of(aggregator)) and store.closed):
         aggregator = _by_directory[directory] = PushAggregator(directory)
@@ -24,6 +23,6 @@ def aggregator_for(logdir: str | os.PathLike[str]) -> PushAggregator:
     return aggregator
 
 
-def writes_to(aggregator: StatsAggregator, logdir: str | os.PathLike[str]) -> bool:
-    known = _by_directory.get(Path(logdir).resolve() / RUN)
+def writes_to(aggregator: StatsAggregator, logdir: GivenLogdir) -> bool:
+    known = _by_directory.get(resolved(logdir) / RUN)
     return known is not None and same_destination(known, aggregator)

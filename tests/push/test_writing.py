@@ -242,7 +242,7 @@ def test_a_copy_from_an_ended_run_writes_a_sub_run(tmp_path):
     ("arguments", "error", "message"),
     [
         ((42,), TypeError, "writer must be .* got 42"),
-        (("s3://bucket",), ValueError, "local directory"),
+        (("nowhere://bucket",), ValueError, "no driver"),
         ((None, -1), ValueError, "period_secs"),
         ((None, float("nan")), ValueError, "period_secs"),
         ((None, "1"), TypeError, "period_secs"),

@@ -129,8 +129,8 @@ def test_bad_directories_are_refused(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(FileExistsError):
         SummaryWriter(tmp_path / "file")
-    with pytest.raises(ValueError, match="local directory"):
-        SummaryWriter("gs://bucket/run")
+    with pytest.raises(ValueError, match="no driver for nowhere://"):
+        SummaryWriter("nowhere://bucket/run")
     with pytest.raises(TypeError, match="one directory"):
         SummaryWriter()
 

@@ -3,9 +3,7 @@
 import math
 import numbers
 import operator
-import os
 import reprlib
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,15 +24,6 @@ def as_text(text: object, what: str) -> str:
     if not isinstance(text, str):
         raise _wrong_type(what, "a str", text)
     return clean_text(text)
-
-
-def as_directory(logdir: str | os.PathLike[str]) -> Path:
-    """Made if it is missing, and absolute, since the process may change directory later."""
-    if "://" in os.fspath(logdir):
-        raise ValueError(f"logdir must be a local directory, got {logdir!r}")
-    directory = Path(logdir).absolute()
-    directory.mkdir(parents=True, exist_ok=True)
-    return directory
 
 
 def as_float(number: Any, what: str) -> float:

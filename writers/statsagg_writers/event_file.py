@@ -23,8 +23,10 @@ class EventFile:
     Nothing is buffered, so a kill loses nothing and a fork repeats nothing.
     """
 
-    def __init__(self, directory: Path) -> None:
-        self.path, descriptor = _create(directory)
+    def __init__(self, directory: Path, name: str | None = None) -> None:
+        self.path, descriptor = _create(directory, name or new_name())
+        self.size = 0
+        """Of the records that were written whole."""
         self._encoded_path = os.fsencode(self.path)
         self._hold(descriptor)
         self.started = False
@@ -44,8 +46,10 @@ class EventFile:
         if not self.started:
             self._start(record)
             return
+        size = len(record)
         while record:
             record = record[os.write(self._fd, record) :]
+        self.size += size
 
     def close(self) -> None:
         """An `append` opens it again."""
@@ -62,7 +66,7 @@ class EventFile:
             self._owed, record = _version_record() + record, b""
         while self._owed:  # Both loaders resume when a torn record is completed.
             self._owed = self._owed[os.write(self._fd, self._owed) :]
-        self.started = True
+        self.started, self.size = True, os.fstat(self._fd).st_size
         self.append(record)
 
 
@@ -75,21 +79,24 @@ def _version_record() -> bytes:
     return frame(event.SerializeToString())
 
 
-def _create(directory: Path) -> tuple[Path, int]:
+def new_name() -> str:
+    return f"events.out.tfevents.{time.time():017.6f}.{platform.node()}.{os.getpid()}"
+
+
+def _create(directory: Path, name: str) -> tuple[Path, int]:
     directory.mkdir(parents=True, exist_ok=True)
-    name = f"events.out.tfevents.{time.time():017.6f}.{platform.node()}.{os.getpid()}"
     # TensorBoard's Python loader ignores a new file unless its name sorts last.
     last = max((file.name for file in own_event_files(directory)), default="")
     if name <= last:
-        name = _name_after(last)
+        name = name_after(last)
     while True:
         try:
             return directory / name, os.open(directory / name, _FLAGS, 0o666)
         except FileExistsError:
-            name = _name_after(name)
+            name = name_after(name)
 
 
-def _name_after(name: str) -> str:
+def name_after(name: str) -> str:
     numbered = re.fullmatch(r"(.*)~([0-9]{9})", name)
     stem, number = numbered.groups() if numbered else (name, "0")
     return f"{stem}~{int(number) + 1:09d}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import threading
 import time
@@ -12,10 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from tensorboard.compat.proto.summary_pb2 import Summary
 
-from statsagg_writers import histograms, values, wire
+from statsagg_writers import histograms, uploads, values, wire
 from statsagg_writers.arguments import (
     MAX_STEP,
-    as_directory,
     as_float,
     as_floats,
     as_step,
@@ -24,9 +24,11 @@ from statsagg_writers.arguments import (
     as_wall_time,
 )
 from statsagg_writers.event_file import EventFile
+from statsagg_writers.logdir import GivenLogdir, Logdir, Url, absolute
 from statsagg_writers.reader import last_step
 from statsagg_writers.records import frame
 from statsagg_writers.tags import MAX_TAGS, SHORT_TAG_CHARS, TagTable, check_kind
+from statsagg_writers.uploads import Outbox, if_answered
 from statsagg_writers.warning import warn
 
 
@@ -39,20 +41,23 @@ class SummaryWriter:
 
     Without a `global_step`, an event gets the step after the highest in the directory.
     A forked or pickled copy writes to a sub-run of its own.
+    Events for a URL go to a local file first, and are uploaded in the background.
     """
 
     _error: OSError | None
 
     def __init__(
         self,
-        logdir: str | os.PathLike[str] | None = None,
+        logdir: GivenLogdir | None = None,
         *,
-        log_dir: str | os.PathLike[str] | None = None,
+        log_dir: GivenLogdir | None = None,
     ) -> None:
         given = [path for path in (logdir, log_dir) if path is not None]
         if len(given) != 1:
             raise TypeError("SummaryWriter takes one directory, as logdir or as log_dir")
-        self._root = as_directory(given[0])
+        self._root = absolute(given[0])
+        if isinstance(self._root, Path):
+            self._root.mkdir(parents=True, exist_ok=True)
         self._closed = False
         self._begin_run(self._root)
         self._append(b"")
@@ -125,20 +130,27 @@ class SummaryWriter:
         self._issue_warnings()
 
     def flush(self) -> None:
-        """Raise the `OSError` of a write that failed since the last flush. Nothing is buffered."""
+        """Raise the `OSError` of a write that failed since the last flush. Nothing is buffered.
+
+        For a URL it starts an upload, and does not wait for it.
+        """
         with self._lock:
+            if isinstance(self._file, Outbox):
+                self._file.send()
             error, self._error = self._error, None
         if error is not None:
             raise error
 
     def close(self) -> None:
-        """Close the file. Closing again is harmless."""
+        """Close the file. Closing again is harmless. It waits at most 10 seconds for uploads."""
         with self._lock:
-            self._closed = True
+            self._closed, file = True, self._file
             self._drop_file()
+        if isinstance(file, Outbox):
+            file.wait(time.monotonic() + uploads.PATIENCE_SECS)
 
     def get_logdir(self) -> str:
-        """The absolute path of the directory written to: for a copy, its sub-run."""
+        """The absolute path or URL of the directory written to: for a copy, its sub-run."""
         return str(self._directory)
 
     def __enter__(self) -> SummaryWriter:
@@ -147,10 +159,10 @@ class SummaryWriter:
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
-    def __getstate__(self) -> tuple[Path, bool]:
+    def __getstate__(self) -> tuple[Logdir, bool]:
         return self._root, self._closed
 
-    def __setstate__(self, state: tuple[Path, bool]) -> None:
+    def __setstate__(self, state: tuple[Logdir, bool]) -> None:
         self._root, self._closed = state
         self._begin_sub_run()
 
@@ -158,10 +170,10 @@ class SummaryWriter:
         # The Python loader follows only one file in a directory.
         self._begin_run(self._root / f"process-{os.getpid()}-{os.urandom(4).hex()}")
 
-    def _begin_run(self, directory: Path) -> None:
+    def _begin_run(self, directory: Logdir) -> None:
         self._lock = threading.RLock()  # A signal handler may write while its thread holds it.
         self._directory = directory
-        self._file: EventFile | None = None
+        self._file: EventFile | Outbox | None = None
         self._path: Path | None = None
         self._error = None
         self._tags = TagTable()
@@ -225,7 +237,7 @@ class SummaryWriter:
 
     def _next_step(self) -> int:
         if not self._knows_earlier_steps:  # Those who give every step never pay for the search.
-            earlier = last_step(self._directory)
+            earlier = step_reached(self._directory)
             if earlier is not None:
                 self._highest_step = max(self._highest_step, earlier)
             self._knows_earlier_steps = True
@@ -239,7 +251,7 @@ class SummaryWriter:
                 self._drop_file()
                 file = None
             if file is None:
-                file = self._file = EventFile(self._directory)
+                file = self._file = self._new_file()
                 self._path = file.path
             file.append(record)
         except OSError as error:
@@ -247,6 +259,16 @@ class SummaryWriter:
             self._warn_once("disk", f"events are dropped until writing works again: {error}")
             if file is not None and file.started:
                 self._drop_file()  # Records after a torn one would never be read.
+
+    def _new_file(self) -> EventFile | Outbox:
+        if isinstance(self._directory, Path):
+            return EventFile(self._directory)
+        try:
+            outbox = Outbox(self._directory)
+        except RuntimeError as error:  # No thread to spare, or Python is exiting.
+            raise OSError(errno.EAGAIN, f"cannot upload: {error}", str(self._directory)) from None
+        weakref.finalize(self, outbox.close).atexit = False
+        return outbox
 
     def _drop_file(self) -> None:
         file, self._file = self._file, None
@@ -281,6 +303,18 @@ def state_of(writer: SummaryWriter) -> WriterState:
     return WriterState(writer._closed, writer._path, writer._error)
 
 
+def step_reached(directory: Logdir) -> int | None:
+    """`last_step`, which gives up on a store that does not answer."""
+    if isinstance(directory, Url):
+        return if_answered(lambda: last_step(directory))
+    return last_step(directory)
+
+
+def outbox_of(writer: object) -> Outbox | None:
+    file = writer._file if isinstance(writer, SummaryWriter) else None
+    return file if isinstance(file, Outbox) else None
+
+
 def append_event(writer: SummaryWriter, serialized: bytes) -> None:
     """For an event that holds no values."""
     with writer._lock:
@@ -291,7 +325,7 @@ def append_event(writer: SummaryWriter, serialized: bytes) -> None:
 def release_descriptor(writer: SummaryWriter) -> None:
     """Until the next event, which goes to the same file."""
     with writer._lock:
-        if writer._file is not None:
+        if isinstance(writer._file, EventFile):
             writer._file.close()
 
 
@@ -300,7 +334,8 @@ _writers: weakref.WeakSet[SummaryWriter] = weakref.WeakSet()
 
 def _after_fork_in_child() -> None:
     for writer in list(_writers):
-        writer._drop_file()
+        if isinstance(writer._file, EventFile):
+            writer._drop_file()
         writer._begin_sub_run()
 
 

@@ -1,0 +1,281 @@
+"""Gets events to a store that cannot append, and that may be slow or away.
+
+Events go to small local event files, and a thread uploads each as an object of its own.
+"""
+
+import atexit
+import concurrent.futures.thread  # noqa: F401 (see `before_pools_close`)
+import contextlib
+import os
+import threading
+import uuid
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from time import monotonic
+from typing import TypeVar
+
+from statsagg_writers import scratch, threads
+from statsagg_writers.event_file import EventFile, name_after, new_name
+from statsagg_writers.logdir import Logdir, Url, is_under
+from statsagg_writers.warning import warn
+
+PATIENCE_SECS = 10.0
+"""How long closing, and exit, wait for uploads."""
+ANSWER_SECS = 5.0
+"""How long a writer waits to hear what a folder holds already."""
+MAX_WAITING_BYTES = 64 << 20
+_FILE_BYTES = 1 << 20
+_SHORTEST_DELAY_SECS, _LONGEST_DELAY_SECS = 1.0, 30.0
+# TensorBoard lists the folder again for each file, so a long run must not have too many. An upload
+# then replaces the one before it a few times, which sends each byte 4.5 times on average.
+_LONG_RUN_SECS, _UPLOADS_OF_A_FILE = 3600.0, 8
+
+_T = TypeVar("_T")
+
+
+@dataclass(eq=False)
+class _Part:
+    file: EventFile
+    size: int = 0
+    sent: int = 0
+    uploads: int = 0
+
+
+class Outbox:
+    """Takes the place of an `EventFile`. Thread-safe. Only `wait` waits for the store."""
+
+    started = False
+    """It starts another file by itself after a failed write, and so is never given up."""
+
+    def __init__(self, url: Url) -> None:
+        self.url, self.path = url, scratch.folder() / f"unsent-{uuid.uuid4().hex[:12]}"
+        self._changed = threading.Condition()
+        self._name, self._began = new_name(), monotonic()
+        self._parts: deque[_Part] = deque()
+        self._growing: _Part | None = None
+        self._replacements: dict[str, bytes | None] = {}
+        self._due: float | None = None
+        self._not_before = 0.0
+        self._closed = self._busy = self._waited_in_vain = False
+        self._warned_of: set[str] = set()
+        threads.start(self._upload_until_closed, "statsagg-upload")
+        _outboxes.add(self)
+
+    def exists(self) -> bool:
+        return True
+
+    def append(self, record: bytes) -> None:
+        with self._changed:
+            part = self._growing
+            if part is None or part.size >= _FILE_BYTES or not part.file.exists():
+                part = self._start_part()
+            try:
+                part.file.append(record)
+            except OSError:
+                if part.file.started:  # Records after a torn one would never be read.
+                    self.end_part()
+                raise
+            part.size = part.file.size
+            if self._due is None:
+                age = monotonic() - self._began
+                self.send(min(max(_SHORTEST_DELAY_SECS, age / 10), _LONGEST_DELAY_SECS))
+
+    def replace(self, name: str, content: bytes | None) -> None:
+        """A small file beside the events, of which only the last content counts. None deletes."""
+        with self._changed:
+            self._replacements[name] = content
+            self.send()
+
+    def send(self, delay_secs: float = 0.0) -> None:
+        with self._changed:
+            due = monotonic() + delay_secs
+            self._due = due if self._due is None else min(due, self._due)
+            self._changed.notify_all()
+
+    def close(self) -> None:
+        """What is unsent is still tried, for as long as the process lives."""
+        if self not in _outboxes:  # A forked child's, whose lock the parent's thread may hold.
+            return
+        with self._changed:
+            self._closed = True
+            self.end_part()
+            self.hurry()
+
+    def end_part(self) -> None:
+        """The local file then goes with its next upload."""
+        with self._changed:
+            part, self._growing = self._growing, None
+        if part is not None:
+            part.file.close()
+
+    def hurry(self) -> None:
+        with self._changed:
+            self._not_before = 0.0
+            self.send()
+
+    def wait(self, deadline: float) -> None:
+        """Until all is sent. A store that has taken nothing since the last wait gets no more."""
+        with self._changed:
+            secs = 0.0 if self._waited_in_vain else deadline - monotonic()
+            if self._changed.wait_for(lambda: self._due is None and not self._busy, secs):
+                return
+            self._waited_in_vain = True
+            unsent = sum(part.size - part.sent for part in self._parts)
+        if unsent:
+            self._warn_once(
+                "unsent",
+                f"{unsent:,} bytes of events have not been uploaded. They are in {self.path}; "
+                f"to keep them, copy the files there to {self.url}/",
+            )
+
+    def _start_part(self) -> _Part:
+        self.end_part()
+        scratch.made_folder()
+        self._name = name_after(self._name)
+        self._growing = _Part(EventFile(self.path, self._name))
+        self._parts.append(self._growing)
+        # The first may be on its way. The last has the totals, so those between matter least.
+        room = MAX_WAITING_BYTES - _FILE_BYTES
+        while len(self._parts) > 2 and sum(part.size for part in self._parts) > room:
+            self._forget(self._parts[1])
+            self._warn_once("full", "too much is waiting to be uploaded, so old events are dropped")
+        return self._growing
+
+    def _forget(self, part: _Part) -> None:
+        with contextlib.suppress(OSError, ValueError):
+            self._parts.remove(part)
+            part.file.path.unlink()
+
+    def _upload_until_closed(self) -> None:
+        pause_secs = _SHORTEST_DELAY_SECS
+        while self._await_round():
+            try:
+                self._upload_parts()
+                self._upload_replacements()
+                pause_secs = _SHORTEST_DELAY_SECS
+            except Exception as error:  # Each driver has errors of its own.
+                self.send()
+                self._not_before = monotonic() + pause_secs
+                pause_secs = min(2 * pause_secs, _LONGEST_DELAY_SECS / 3)
+                message = f"events wait in {self.path} until uploading works again: {error!r}"
+                self._warn_once("store", message)
+        _outboxes.discard(self)
+
+    def _await_round(self) -> bool:
+        """False once there will be nothing more to send."""
+        with self._changed:
+            self._busy = False
+            self._changed.notify_all()
+            while self._due is not None or not self._closed:
+                if self._due is None:
+                    self._changed.wait()
+                elif (secs := max(self._due, self._not_before) - monotonic()) > 0:
+                    self._changed.wait(secs)
+                else:
+                    self._due, self._busy = None, True
+                    self._not_before = monotonic() + _SHORTEST_DELAY_SECS
+                    return True
+            return False
+
+    def _upload_parts(self) -> None:
+        with self._changed:
+            parts = list(self._parts)
+        for part in parts:
+            with self._changed:
+                if (size := part.size) > part.sent:
+                    part.uploads += 1
+                    is_long = monotonic() > self._began + _LONG_RUN_SECS
+                    enough = _UPLOADS_OF_A_FILE if is_long else 1
+                    if part is self._growing and part.uploads >= enough:
+                        self.end_part()
+            if size > part.sent and (content := self._read(part, size)):
+                self._put(part.file.path.name, content)
+            with self._changed:
+                part.sent = size
+                if part is not self._growing and part.size == size:
+                    self._forget(part)
+        with self._changed, contextlib.suppress(OSError):
+            self.path.rmdir()  # If it is empty, so that a killed job leaves nothing.
+
+    def _read(self, part: _Part, size: int) -> bytes:
+        try:
+            return part.file.path.read_bytes()[:size]
+        except FileNotFoundError:
+            if part in self._parts:
+                self._warn_once(
+                    "deleted", f"events in {self.path} were deleted before their upload"
+                )
+            return b""
+
+    def _upload_replacements(self) -> None:
+        for name, content in self._replacements.copy().items():
+            if content is None:
+                file_system, path = (self.url / name).connect()
+                with contextlib.suppress(FileNotFoundError, PermissionError):
+                    file_system.rm_file(path)
+            else:
+                self._put(name, content)
+            with self._changed:
+                if self._replacements[name] is content:
+                    del self._replacements[name]
+
+    def _put(self, name: str, content: bytes) -> None:
+        file_system, path = (self.url / name).connect()
+        if not file_system.async_impl:  # Those are object stores, where it would make a bucket.
+            file_system.makedirs(path.rpartition("/")[0], exist_ok=True)
+        file_system.pipe_file(path, content)
+        self._waited_in_vain = False
+
+    def _warn_once(self, topic: str, message: str) -> None:
+        if topic not in self._warned_of:
+            self._warned_of.add(topic)
+            warn(f"statsagg: {self.url}: {message}")
+
+
+_outboxes: set[Outbox] = set()
+
+
+def wait_for_uploads(under: Logdir | None = None) -> None:
+    """For this process's, to that place or to all, for at most `PATIENCE_SECS`."""
+    chosen = [box for box in _outboxes.copy() if under is None or is_under(box.url, under)]
+    deadline = monotonic() + PATIENCE_SECS
+    for outbox in chosen:
+        outbox.hurry()
+    for outbox in chosen:
+        outbox.wait(deadline)
+
+
+def if_answered(ask: Callable[[], _T]) -> _T | None:
+    """What a store answers within `ANSWER_SECS`."""
+    answers: list[_T] = []
+
+    def listen() -> None:
+        with contextlib.suppress(OSError):
+            answers.append(ask())
+
+    with contextlib.suppress(RuntimeError):  # Python is exiting, and starts no more threads.
+        threads.start(listen, "statsagg-upload").join(ANSWER_SECS)
+    return answers[0] if answers else None
+
+
+def before_pools_close(action: Callable[[], None]) -> None:
+    """Run it at exit, newest first, while asyncio can still look up a store's address.
+
+    That takes a thread pool, and those refuse work before `atexit` handlers run. Python has no
+    public hook that comes earlier. This one also runs in multiprocessing's workers.
+    """
+    with contextlib.suppress(RuntimeError):  # It is too late.
+        threading._register_atexit(action)  # type: ignore[attr-defined]
+
+
+def _finish() -> None:
+    for outbox in _outboxes.copy():
+        outbox.end_part()
+    wait_for_uploads()
+
+
+before_pools_close(_finish)
+atexit.register(_finish)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_outboxes.clear)
