@@ -133,13 +133,22 @@ def _stages(found: dict[str, Any]) -> Table:
 
     table = _table("Stage", "Lanes", f"Per {found['unit']}", "CPU", "p50", "p99", "Share")
     blamed = found["bottleneck"] and found["bottleneck"]["key"]
-    for stage in found["stages"]:
-        facts = []
+    stages = {stage["key"]: stage for stage in found["stages"]}
+    for row in found["tree"]:
+        if row["folded"]:
+            continue
+        name, stage = plain("  " * row["depth"] + row["name"]), stages.get(row["key"])
+        total = units.percent(row["total_share"]) if found["throughput"] else ""
+        if stage is None:
+            name += plain(", in all" * bool(row["key"]))
+            table.add_row(name, "", secs(row["total_secs"]), "", "", "", total, style="dim")
+            continue
+        facts = [f"{secs(row['total_secs'])} in all"] * (row["stages"] > 1)
         if stage["drop_rate"] is not None:
             facts.append(f"drops {units.percent(stage['drop_rate'])}")
         if stage["buffer_fill"] is not None:
             facts.append(f"{units.percent(stage['buffer_fill'])} full")
-        name = plain(stage["name"]) + plain("".join(f", {fact}" for fact in facts), "dim")
+        name += plain("".join(f", {fact}" for fact in facts), "dim")
         if is_blamed := stage["key"] == blamed:
             name += " <- bottleneck"
         timed = stage["own_secs"] or stage["p50_secs"] is not None

@@ -46,6 +46,8 @@ class StageReport:
     buffer_fill: float | None
     buffer_capacity: int | None
     drop_rate: float | None
+    parent: str | None = None
+    """The key of the stage or container inside whose calls it runs."""
 
 
 def throughput_of(judged: Judgement) -> float:
@@ -62,6 +64,8 @@ def consumer_figures(judged: Judgement) -> dict[str, Any]:
     return {
         "host": model.host,
         "wait_fraction": judged.wait_fraction,
+        "device": model.device or None,
+        "device_idle_fraction": model.device_idle_fraction,
         "throughput": throughput_of(judged),
         "elements": model.elements,
         "wait_secs": model.wait_per_element,
@@ -135,6 +139,7 @@ def stage_report(judged: Judgement, stage: StageModel) -> StageReport:
         buffer_fill=stage.buffer_fill,
         buffer_capacity=stage.buffer_capacity,
         drop_rate=(stage.dropped or 0) / tested if tested else None,
+        parent=stage.parent,
     )
 
 

@@ -60,7 +60,7 @@ def drafts_for(case: Case, hosts: Sequence[Judgement]) -> list[Draft]:
 def about_another(case: Case, drafts: list[Draft], job_secs: float) -> Iterator[Draft]:
     """Another pipeline's findings, as the report on the job's main one should give them."""
     model, share = case.model, case.model.job_secs / job_secs
-    waits = units.percent(case.share_of_job(model.wait_secs + model.startup_secs))
+    waits = units.percent(case.share_of_job(model.lost_secs + model.startup_secs))
     clause = f"{model.name!r} takes {units.percent(share)} of the job and waits for {waits} of that"
     for finding, _, saving in drafts:
         if (saved := min(1.0, saving) * share) >= LEAST_SAVING:

@@ -18,6 +18,7 @@ FUNCTIONS = "functions"
 """Names the pipeline, or the group, of `stage` functions that ran outside any other stage."""
 _ALL_GIL = 0.7  # The probe's own work dilutes the share, so one above this stands for all.
 _ON_THE_LOOPS_THREAD = 0.6, 1.25  # Functions whose time is within these times the wait.
+_LEAST_JUDGED = 0.25  # Of the waits, for the device's idle time to count as known.
 _ABSORBED_ELEMENTS = 2  # A buffer makes up for a step that is about so many elements long.
 
 
@@ -110,11 +111,29 @@ def _model(key: Key, recorded: Measurements) -> PipelineModel:
         stalls=recorded.stalls(),
         main=health_of(recorded, tags.MAIN),
         health=health_of_workers(recorded, workers),
+        containers=tuple(s for s in recorded.description.stages if s.role is Role.CONTAINER),
     )
+    model = _with_device(model, recorded)
     if described.opaque and key.pipeline:
         model = _with_guessed_threads(model, recorded)
     model = replace(model, startup_parts=startup_parts(model, recorded, stopped))
     return _without_waits_for_workers(replace(model, pause_secs=_pause_secs(model, steps)))
+
+
+def _with_device(model: PipelineModel, recorded: Measurements) -> PipelineModel:
+    waits = recorded.by_label(tags.CONSUMER, tags.DEVICE_WAIT_SECS)
+    judged, idle = (
+        recorded.total(tags.CONSUMER, measure)
+        for measure in (tags.DEVICE_JUDGED_SECS, tags.DEVICE_IDLE_SECS)
+    )
+    in_use = min(model.wait_secs, sum(waits.values()))
+    model = replace(model, device=max(waits, key=waits.__getitem__, default=""))
+    if judged <= _LEAST_JUDGED * in_use or judged <= 0:
+        return model
+    hidden = in_use * (1 - min(1.0, max(0.0, idle) / judged))
+    # The waits before the device was found are taken to be like the others, if they are few.
+    hidden *= model.wait_secs / in_use if 2 * in_use > model.wait_secs else 1.0
+    return replace(model, device_idle_secs=max(0.0, model.wait_secs - hidden))
 
 
 def _pause_secs(model: PipelineModel, steps: Histogram) -> float:

@@ -43,6 +43,12 @@ class Judgement:
     bottleneck: StageModel | None = None
 
     @property
+    def lost_fraction(self) -> float:
+        """The device's idle share where that is known, and else the host's wait."""
+        idle = self.model.device_idle_fraction
+        return self.wait_fraction if idle is None or self.state is State.STALL else idle
+
+    @property
     def remainder_secs(self) -> float:
         """The part of the period that neither those threads' stages nor the consumer explain."""
         model = self.model
@@ -81,7 +87,7 @@ def examine(model: PipelineModel, threshold: float) -> Judgement:
     share = model.wait_secs / steady if steady else 0.0
     if model.elements < LEAST_ELEMENTS or not steady or _came_from_the_buffer(model):
         return Judgement(model, State.TOO_LITTLE_DATA, share)
-    if share <= threshold:
+    if model.lost_secs / steady <= threshold:
         return Judgement(model, State.FED, share)
     flowing = model.between_pauses()
     blamed = _blame(Judgement(flowing, State.STAGE, share, _limiting_group(flowing)))
@@ -95,8 +101,8 @@ def deciding(hosts: Sequence[Judgement]) -> Judgement:
         return max(hosts, key=lambda judged: judged.model.stalled_secs)
     suspects = [f for f in known if f.state in (State.STALL, State.EMPTY)]
     suspects = suspects or [f for f in known if f.bottleneck is not None] or known
-    worst = max(judged.wait_fraction for judged in suspects)
-    close = [f for f in suspects if f.wait_fraction >= worst - _SAME_WAIT_SHARE]
+    worst = max(judged.lost_fraction for judged in suspects)
+    close = [f for f in suspects if f.lost_fraction >= worst - _SAME_WAIT_SHARE]
     return max(close, key=lambda judged: judged.model.wait_per_element)
 
 

@@ -13,7 +13,7 @@ from statsagg._core.bottleneck_type import BottleneckType
 from statsagg._core.histogram import Histogram
 from statsagg._core.series import Progress
 from statsagg._diagnosis.record_index import History
-from statsagg._schema.description import CONSUMER, Pipeline, Role
+from statsagg._schema.description import CONSUMER, Pipeline, Role, Stage
 from statsagg._schema.samples import Site, Stall
 
 
@@ -49,6 +49,8 @@ class StageModel:
     dropped: int | None = None
     suggestion: str | None = None
     """What the source of the model has to say, should this stage be the bottleneck."""
+    parent: str | None = None
+    """The key of the stage, or the name of the container, inside whose calls it runs."""
 
 
 @dataclass(frozen=True)
@@ -170,6 +172,27 @@ class PipelineModel:
     """All the records that were read."""
     window: tuple[float, float] | None = None
     """The times that were asked for."""
+    device: str = ""
+    """The kind of asynchronous device that the job computes on, if any."""
+    device_idle_secs: float | None = None
+    """The part of `wait_secs` in which that stood idle, if it was measured."""
+    containers: tuple[Stage, ...] = ()
+
+    @property
+    def lost_secs(self) -> float:
+        """The waiting that costs the job time, as far as is known."""
+        return self.wait_secs if self.device_idle_secs is None else self.device_idle_secs
+
+    @property
+    def device_idle_fraction(self) -> float | None:
+        if self.device_idle_secs is None or not self.steady_secs:
+            return None
+        return self.device_idle_secs / self.steady_secs
+
+    @property
+    def may_be_hidden(self) -> bool:
+        """Whether a device may have been busy during the waits, for all that was measured."""
+        return bool(self.device) and self.device_idle_secs is None
 
     @property
     def worker_count(self) -> int:

@@ -60,6 +60,8 @@ def model_stages(
 
 def _is_negligible(recorded: Measurements, stage: Stage) -> bool:
     """Every job samples and collects garbage. That gets a row only where it costs something."""
+    if stage.role is Role.CONTAINER:
+        return True
     if stage.role not in (Role.SAMPLER, Role.COLLECTOR):
         return False
     times = (tags.WAIT_TIME, tags.STEP_TIME, tags.STARTUP_TIME)
@@ -136,6 +138,7 @@ def _stage(recorded: Measurements, info: Stage, phases: Phases, divisor: float) 
         key=name,
         group=info.group,
         location=info.location,
+        parent=info.parent,
         calls=recorded.histogram(name, tags.EXECUTION_TIME, ALWAYS).count,
         calls_per_element=durations.count * each if durations.count and each else None,
         own_secs=own * each,

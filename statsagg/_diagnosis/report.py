@@ -29,6 +29,7 @@ from statsagg._diagnosis.model import (
 from statsagg._diagnosis.rules.case import FATAL, Case, Draft
 from statsagg._diagnosis.spots import hot_spots
 from statsagg._diagnosis.throughput import Change
+from statsagg._diagnosis.tree import stage_tree
 from statsagg._schema.description import CONSUMER, Pipeline
 from statsagg._schema.places import naturally
 from statsagg_writers.arguments import as_float
@@ -60,6 +61,7 @@ class Report(Displayable):
         self.verdict = verdict.verdict(judged, drafts, several_hosts)
         self.input_bound = judged.bottleneck is not None
         self.wait_fraction = judged.wait_fraction
+        self.device_idle_fraction = model.device_idle_fraction
         self.throughput = throughput_of(judged)
         self.stages = [stage_report(judged, stage) for stage in model.stages]
         self.bottleneck = judged.bottleneck and stage_report(judged, judged.bottleneck)
@@ -131,6 +133,7 @@ class Report(Displayable):
             "remainder_secs": judged.remainder_secs,
             "bottleneck": self.bottleneck and stage_figures(self.bottleneck),
             "stages": [stage_figures(stage) for stage in self.stages],
+            "tree": [asdict(row) for row in stage_tree(judged, self.stages)],
             "findings": [asdict(finding) for finding in self.findings],
             "hot_spots": [asdict(spot) for spot in self.hot_spots],
             "stalls": [stall_figures(each) for each in model.stalls],

@@ -21,7 +21,8 @@ class Sweep(NamedTuple):
     """The one that gets the threads, or None for a loader's workers."""
     current: int
     throughputs: dict[int, float]
-    wait_secs: float
+    lost_secs: float
+    """For each element."""
 
     @property
     def reach(self) -> int:
@@ -39,7 +40,7 @@ class Sweep(NamedTuple):
     @property
     def helps(self) -> bool:
         now, then = self.throughputs[self.current], self.throughputs[self.best]
-        gains = then > _WORTHWHILE * now or 1 / now - 1 / then > self.wait_secs / 2
+        gains = then > _WORTHWHILE * now or 1 / now - 1 / then > self.lost_secs / 2
         return gains and self.best > self.current
 
     def change(self, count: int) -> Change:
@@ -52,10 +53,11 @@ def sweep(judged: Judgement, predictor: Predictor, *, shards_evenly: bool = Fals
     model = judged.model
     if judged.state not in (State.FED, State.STAGE) or not model.stages:
         return None
+    lost_secs = model.lost_secs / max(1, model.elements)
     if model.worker_setting:
-        swept = Sweep(None, model.worker_count, {}, model.wait_per_element)
+        swept = Sweep(None, model.worker_count, {}, lost_secs)
     elif (stage := _stage_to_widen(judged)) is not None:
-        swept = Sweep(stage, stage.threads, {}, model.wait_per_element)
+        swept = Sweep(stage, stage.threads, {}, lost_secs)
     else:
         return None
     current = swept.current

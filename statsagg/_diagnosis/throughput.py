@@ -3,7 +3,8 @@
 The time from one element to the next is the largest of four bounds: each group's work over its
 lanes, the consumer's thread, all CPU time over the cores, and the time that holds the GIL. What
 the observed run took beyond its largest bound is kept as untimed work in that bound. The
-consumer's pauses overlap with nothing, and come on top.
+consumer's pauses overlap with nothing, and come on top. Where a device's idle time is known, no
+change gains more than that.
 """
 
 from collections import defaultdict
@@ -13,7 +14,7 @@ from typing import NamedTuple
 from statsagg._diagnosis.model import GroupModel, PipelineModel, StageModel
 from statsagg._schema.description import CONSUMER, Role
 
-CORES, GIL = "\0cores", "\0gil"
+CORES, GIL, DEVICE = "\0cores", "\0gil", "\0device"
 """The bounds that are not groups. No stage's name is likely to start like these."""
 
 _GIL_BOUND, _SATURATED = 0.75, 0.85  # Shares of the period. Measuring misses some of the rest.
@@ -107,7 +108,11 @@ class Predictor:
         return 1 / (self._pause_secs + max(1e-9, *self.calibrated(change).values()))
 
     def calibrated(self, change: Change) -> dict[str, float]:
-        return {name: b * self._scale.get(name, 1.0) for name, b in self.bounds(change).items()}
+        model = self._model
+        bounds = {name: b * self._scale.get(name, 1.0) for name, b in self.bounds(change).items()}
+        if model.device_idle_secs is not None and model.elements:
+            bounds[DEVICE] = model.period_secs - model.device_idle_secs / model.elements
+        return bounds
 
     def bounds(self, change: Change) -> dict[str, float]:
         """The least time from one element to the next that each resource allows."""

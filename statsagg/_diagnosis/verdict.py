@@ -12,13 +12,14 @@ from statsagg._diagnosis.model import PipelineModel
 from statsagg._diagnosis.rules.case import FATAL, Draft
 
 _ATTACH = "sa.watch(loader), or with_options(sa.StatsOptions(aggregator=...)) on a Dataset"
+_WORTH_TELLING_APART = 0.05  # The error of a device's idle share.
 _WORTH_SAYING, _BEYOND_COUNTING = 1.05, 100
 
 
 def verdict(judged: Judgement, drafts: list[Draft], several_hosts: bool) -> str:
     model, top = judged.model, drafts[0] if drafts else None
     job = model.host if several_hosts else "the job"
-    waits = f"{job} waits for data {units.percent(judged.wait_fraction)} of the time"
+    waits = _waiting(judged, job)
     if top is not None and top.saving >= FATAL:
         openings = {"no_elements": f"No data reaches {job}", "stall": "Stalled"}
         on_host = f", on {job}" if several_hosts and top.finding.cause != "no_elements" else ""
@@ -28,7 +29,7 @@ def verdict(judged: Judgement, drafts: list[Draft], several_hosts: bool) -> str:
     elif judged.state is State.FED:
         opening = f"Not input-bound: {waits}{'' if top else _spare(model)}"
     else:
-        opening = f"Input-bound: {waits}"
+        opening = f"{'Perhaps input-bound' if model.may_be_hidden else 'Input-bound'}: {waits}"
     if top is None:
         return f"{opening}{', with no one cause worth changing' * bool(judged.bottleneck)}."
     if top.headline.startswith(("and ", "as ", "on ")):  # It says why the job waits.
@@ -58,6 +59,17 @@ def headroom(model: PipelineModel) -> float | None:
     shared = cpu_secs / model.cores if model.cores else 0.0, in_process * (model.gil_share or 0.0)
     slowest = max(*(needed_secs(model, group) for group in model.groups), *shared)
     return max(1.0, model.period_secs / slowest) if slowest and model.elements else None
+
+
+def _waiting(judged: Judgement, job: str) -> str:
+    model, waits = judged.model, units.percent(judged.wait_fraction)
+    if model.may_be_hidden:
+        unknown = f"whether its {model.device} device is idle meanwhile is unknown"
+        return f"{job} waits for data at most {waits} of the time ({unknown})"
+    if (idle := model.device_idle_fraction) is None:
+        return f"{job} waits for data {waits} of the time"
+    host = f" (the host waits {waits})" * (judged.wait_fraction - idle >= _WORTH_TELLING_APART)
+    return f"{job}'s device stands idle for want of data {units.percent(idle)} of the time{host}"
 
 
 def _spare(model: PipelineModel) -> str:

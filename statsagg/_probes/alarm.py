@@ -87,7 +87,8 @@ def ask_for_prompt_turns() -> None:
 
 
 def _remember() -> None:
-    _wanted[0] = sys.getswitchinterval() + 1e-7  # Python rounds down to microseconds.
+    if (interval := sys.getswitchinterval()) >= 2e-6:  # Or another alarm has just rung.
+        _wanted[0] = interval + 1e-7  # Python rounds down to microseconds.
 
 
 @functools.cache

@@ -9,6 +9,7 @@ from statsagg._core import tags
 from statsagg._core.recorders import DISCARD, Recorder
 from statsagg._core.series import Kind
 from statsagg._probes.contention import GilSchedule, sample_core_queue
+from statsagg._probes.device.idle import DeviceIdle
 from statsagg._probes.estimate import Estimator
 from statsagg._probes.fuse import Fuse
 from statsagg._probes.scope import Scope
@@ -60,11 +61,12 @@ class Meter:
         self._cpu_elements = scope.tally(tags.CONSUMER, tags.CONSUMED)
         self._timeline = scope.timeline()
         self._gil = GilSchedule(scope) if probe_gil else None
+        self._device = DeviceIdle(scope)
         scope.tally(tags.CONSUMER, tags.EPOCHS).add(1)
         scope.phase.starting = True
 
-        self._asked_at = self._arrived_at = self._left_at = 0.0
-        self._carried_wait = self._elsewhere = 0.0
+        self._asked_at = self._arrived_at = self._left_at = self._paused_at = 0.0
+        self._carried_wait = self._carried_step = self._elsewhere = 0.0
         self._elements, self._wait_secs, self._other_secs = 0, 0.0, 0.0  # Since the checkpoint.
         self._checkpoint_at = self._checkpoint_cpu = self._checkpoint_loop_cpu = 0.0
         self._shared_interval = self._finished = False
@@ -77,20 +79,24 @@ class Meter:
         now = self._asked_at = self._now()
         self._stall.add(now)
         if left_at := self._left_at:
-            step = max(0.0, now - left_at - self._elsewhere)
-            self._left_at = self._elsewhere = 0.0
+            step = max(0.0, now - left_at - self._elsewhere) + self._carried_step
+            self._left_at = self._elsewhere = self._carried_step = 0.0
             self._steps.add(step)
             if self._steps is self._steady_steps:
                 self._other_secs += step
             elif not self._startup_left:
                 self._begin_steady_steps(now)
             self._tell_neighbours(left_at, step)
+        if self._device.in_use:
+            self._device.begin(now)
         self._arrived_at = self._now()
 
     def deliver(self, element: object) -> None:
         """The consumer gets one."""
         got_at = self._now()
         self._stall.add(0.0)
+        if self._device.in_use:
+            self._device.end(got_at - self._arrived_at)
         wait, self._carried_wait = self._carried_wait + got_at - self._arrived_at, 0.0
         size = None if self._bytes is DISCARD else self._size_fuse.run(self._sizes.size, element)
         if size is not None:
@@ -121,8 +127,16 @@ class Meter:
         """The call ends without an element. Its time counts towards the next one."""
         now = self._now()
         self._stall.add(0.0)
+        if self._device.in_use:
+            self._device.abandon()
         self._carried_wait += now - self._arrived_at
         self._tell_neighbours(self._asked_at, now - self._asked_at)
+        self._paused_at = now
+
+    def resume(self) -> None:
+        """The call goes on after a `pause` in which the loader did part of the loop's step."""
+        self._carried_step += self._now() - self._paused_at
+        self.arrive()
 
     def run_dry(self) -> None:
         """The call that has just paused found the end."""
@@ -153,6 +167,7 @@ class Meter:
         self._checkpoint_loop_cpu = self._scope.clock.thread_cpu()
         self._shared_interval = False
         self._timeline.advance(0, 0.0, 0.0)
+        self._device.search(now)
 
     def _tell_neighbours(self, began: float, secs: float) -> None:
         for reference in self._neighbours if len(self._neighbours) > 1 else ():
@@ -170,6 +185,7 @@ class Meter:
             self._cpu.add(cpu - self._checkpoint_cpu)
             self._cpu_elements.add(self._elements)
         sample_core_queue(self._scope, CONSUMER, now)
+        self._device.search(now)
         self._timeline.advance(self._elements, self._wait_secs, self._other_secs)
         if self._gil is not None:
             elapsed = now - self._checkpoint_at

@@ -37,20 +37,26 @@ class Record(_message.Message):
         source: str
         def __init__(self, file: _Optional[str] = ..., number: _Optional[int] = ..., function: _Optional[str] = ..., source: _Optional[str] = ..., in_library: bool = ...) -> None: ...
     class Pipeline(_message.Message):
-        __slots__ = ["batches", "began", "cores", "finished", "groups", "host", "library", "machine", "name", "notes", "opaque", "ranks", "replaced", "settings", "stages", "stretch"]
+        __slots__ = ["batches", "began", "cores", "finished", "groups", "hint", "host", "library", "machine", "name", "notes", "opaque", "ranks", "replaced", "settings", "stages", "stretch"]
         class Group(_message.Message):
-            __slots__ = ["drained_by", "name", "processes", "setting", "size"]
+            __slots__ = ["drained_by", "most", "most_setting", "name", "processes", "setting", "size", "within"]
             DRAINED_BY_FIELD_NUMBER: _ClassVar[int]
+            MOST_FIELD_NUMBER: _ClassVar[int]
+            MOST_SETTING_FIELD_NUMBER: _ClassVar[int]
             NAME_FIELD_NUMBER: _ClassVar[int]
             PROCESSES_FIELD_NUMBER: _ClassVar[int]
             SETTING_FIELD_NUMBER: _ClassVar[int]
             SIZE_FIELD_NUMBER: _ClassVar[int]
+            WITHIN_FIELD_NUMBER: _ClassVar[int]
             drained_by: str
+            most: int
+            most_setting: str
             name: str
             processes: bool
             setting: str
             size: int
-            def __init__(self, name: _Optional[str] = ..., size: _Optional[int] = ..., processes: bool = ..., setting: _Optional[str] = ..., drained_by: _Optional[str] = ...) -> None: ...
+            within: str
+            def __init__(self, name: _Optional[str] = ..., size: _Optional[int] = ..., processes: bool = ..., setting: _Optional[str] = ..., drained_by: _Optional[str] = ..., within: _Optional[str] = ..., most: _Optional[int] = ..., most_setting: _Optional[str] = ...) -> None: ...
         class Setting(_message.Message):
             __slots__ = ["flag", "name", "number", "text"]
             FLAG_FIELD_NUMBER: _ClassVar[int]
@@ -70,6 +76,7 @@ class Record(_message.Message):
             BUFFER: Record.Pipeline.Stage.Role
             COLLATE: Record.Pipeline.Stage.Role
             COLLECTOR: Record.Pipeline.Stage.Role
+            CONTAINER: Record.Pipeline.Stage.Role
             FEEDS_FIELD_NUMBER: _ClassVar[int]
             FETCH: Record.Pipeline.Stage.Role
             FILLS_SHARED_MEMORY_FIELD_NUMBER: _ClassVar[int]
@@ -107,6 +114,7 @@ class Record(_message.Message):
         CORES_FIELD_NUMBER: _ClassVar[int]
         FINISHED_FIELD_NUMBER: _ClassVar[int]
         GROUPS_FIELD_NUMBER: _ClassVar[int]
+        HINT_FIELD_NUMBER: _ClassVar[int]
         HOST_FIELD_NUMBER: _ClassVar[int]
         LIBRARY_FIELD_NUMBER: _ClassVar[int]
         MACHINE_FIELD_NUMBER: _ClassVar[int]
@@ -123,6 +131,7 @@ class Record(_message.Message):
         cores: float
         finished: bool
         groups: _containers.RepeatedCompositeFieldContainer[Record.Pipeline.Group]
+        hint: str
         host: str
         library: str
         machine: str
@@ -134,7 +143,7 @@ class Record(_message.Message):
         settings: _containers.RepeatedCompositeFieldContainer[Record.Pipeline.Setting]
         stages: _containers.RepeatedCompositeFieldContainer[Record.Pipeline.Stage]
         stretch: int
-        def __init__(self, host: _Optional[str] = ..., name: _Optional[str] = ..., stretch: _Optional[int] = ..., library: _Optional[str] = ..., opaque: bool = ..., batches: bool = ..., settings: _Optional[_Iterable[_Union[Record.Pipeline.Setting, _Mapping]]] = ..., cores: _Optional[float] = ..., machine: _Optional[str] = ..., began: _Optional[float] = ..., replaced: bool = ..., stages: _Optional[_Iterable[_Union[Record.Pipeline.Stage, _Mapping]]] = ..., groups: _Optional[_Iterable[_Union[Record.Pipeline.Group, _Mapping]]] = ..., notes: _Optional[_Iterable[str]] = ..., ranks: _Optional[int] = ..., finished: bool = ...) -> None: ...
+        def __init__(self, host: _Optional[str] = ..., name: _Optional[str] = ..., stretch: _Optional[int] = ..., library: _Optional[str] = ..., opaque: bool = ..., batches: bool = ..., settings: _Optional[_Iterable[_Union[Record.Pipeline.Setting, _Mapping]]] = ..., cores: _Optional[float] = ..., machine: _Optional[str] = ..., began: _Optional[float] = ..., replaced: bool = ..., stages: _Optional[_Iterable[_Union[Record.Pipeline.Stage, _Mapping]]] = ..., groups: _Optional[_Iterable[_Union[Record.Pipeline.Group, _Mapping]]] = ..., notes: _Optional[_Iterable[str]] = ..., ranks: _Optional[int] = ..., finished: bool = ..., hint: _Optional[str] = ...) -> None: ...
     class Progress(_message.Message):
         __slots__ = ["began", "consumer_secs", "elements", "host", "pipeline", "stretch", "wait_secs"]
         BEGAN_FIELD_NUMBER: _ClassVar[int]

@@ -33,6 +33,8 @@ class Role(enum.Enum):
     SAMPLER = "sampler"
     PINNING = "pinning"
     COLLECTOR = "collector"
+    CONTAINER = "container"
+    """Only holds other stages, and is not timed itself."""
     OTHER = "other"
 
 
@@ -71,6 +73,12 @@ class Group(NamedTuple):
     """The argument that sets the size, if there is one."""
     drained_by: str | None = None
     """If it fills a buffer that counts its elements: the group that empties it."""
+    within: str | None = None
+    """For threads: the group of processes of which each has so many."""
+    most: int | None = None
+    """The largest size that can be of use, such as a stream's number of shards."""
+    most_setting: str = ""
+    """What sets that."""
 
 
 class Pipeline(NamedTuple):
@@ -91,6 +99,8 @@ class Pipeline(NamedTuple):
     """How many the job has, if it has any and says."""
     finished: bool = False
     """Whether `statsagg run` has seen the script end on this host."""
+    hint: str = ""
+    """A sentence on what the library offers against a slow or unseen stage."""
 
 
 class Note(NamedTuple):

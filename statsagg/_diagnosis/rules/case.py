@@ -76,7 +76,8 @@ class Case:
 
     def saving(self, gain: float) -> float:
         """Of the whole job, by going so many times as fast in steady state."""
-        return self.share_of_job(self.model.steady_secs * (1 - 1 / max(1.0, gain)))
+        secs, idle = self.model.steady_secs * (1 - 1 / max(1.0, gain)), self.model.device_idle_secs
+        return self.share_of_job(secs if idle is None else min(secs, idle))
 
     def share_of_job(self, secs: float) -> float:
         return min(1.0, secs / self.model.job_secs) if self.model.job_secs > 0 else 0.0
@@ -84,7 +85,8 @@ class Case:
     def predicted(self, gain: float) -> str:
         now = 1 / self.model.period_secs
         rate = units.rate(gain * now, self.model.unit)
-        return f"predicted {rate}, from {units.number(now)} ({gain:.1f}x)"
+        hedge = "at most " * self.model.may_be_hidden
+        return f"predicted {hedge}{rate}, from {units.number(now)} ({gain:.1f}x)"
 
     def each(self, secs: float) -> str:
         return f"{units.duration(secs)} for each {self.model.unit}"

@@ -50,7 +50,9 @@ def untimed(case: Case) -> Iterator[Draft]:
     evidence = f"{case.each(rest.own_secs)} is outside any timed stage"
     place = hottest({site: secs for site, secs in model.sites.items() if not site.stage})
     evidence += f", and the loop waits for it at {place.text}." if place else "."
-    if model.described.opaque:
+    if model.described.opaque and model.described.hint:
+        fix = model.described.hint
+    elif model.described.opaque:
         fix = "Wrap the pipeline's functions in sa.stage(fn, aggregator=...) to time them."
     elif model.worker_setting:
         fix = "Its cause is unknown. Check the notes, and what else runs on these cores."
@@ -60,7 +62,7 @@ def untimed(case: Case) -> Iterator[Draft]:
             "elements on dominates: then batch earlier, so that each call does more."
         )
     finding = Finding("untimed", evidence, fix, location=place.location if place else None)
-    yield Draft(finding, "on work that is not timed", case.share_of_job(model.wait_secs) / 2)
+    yield Draft(finding, "on work that is not timed", case.share_of_job(model.lost_secs) / 2)
 
 
 def garbage_collection(case: Case) -> Iterator[Draft]:
@@ -148,10 +150,13 @@ def _plain_fix(case: Case, stage: StageModel | None, gain: float, halved: float)
         f"Cache its result, compute it ahead of time, or do less there. Twice as fast: "
         f"{case.predicted(halved)}. Removing it would gain at most {units.times(gain)}."
     )
+    fix = f"{fix} {model.described.hint}".strip()
     if stage is None:
         return fix
     if case.sweep is not None:
         return f"{fix} {why_no_more_lanes(case)}".strip()
+    if model.described.hint:
+        return fix
     if stage.suggestion is not None and stage.role is not Role.INTERLEAVE:
         return f"{stage.suggestion} {fix}"
     if model.described.opaque:

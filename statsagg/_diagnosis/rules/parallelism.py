@@ -6,7 +6,7 @@ from statsagg._diagnosis import units
 from statsagg._diagnosis.model import PipelineModel, StageModel
 from statsagg._diagnosis.rules.case import Case, Draft, Finding
 from statsagg._diagnosis.sweep import Sweep
-from statsagg._diagnosis.throughput import CORES, GIL, Change
+from statsagg._diagnosis.throughput import CORES, DEVICE, GIL, Change
 from statsagg._schema.description import CONSUMER, Role
 
 _CLEARLY = 1.25  # Predictions across a change to or from no workers are good to about this.
@@ -82,7 +82,7 @@ def gil_contention(case: Case) -> Iterator[Draft]:
     )
     finding = Finding("gil_contention", evidence, fix, stage.name, case.place_in(stage).location)
     headline = f"and the bottleneck is {model.label(stage)}, whose threads queue for the GIL"
-    yield Draft(finding, headline, case.share_of_job(model.wait_secs))
+    yield Draft(finding, headline, case.share_of_job(model.lost_secs))
 
 
 def no_overlap(case: Case) -> Iterator[Draft]:
@@ -133,6 +133,7 @@ def _beyond(case: Case, swept: Sweep) -> str:
         return " More may help too: measure again from there."
     then = {
         CORES: f" Beyond that, the {_cores(case.model)} are the limit.",
+        DEVICE: " Beyond that, the device is the limit.",
         GIL: " The GIL limits the rest.",
     }
     return then.get(_limit(case, swept), "")

@@ -85,7 +85,10 @@ def slow_worker(case: Case) -> Iterator[Draft]:
     if not slow or stage is None or model.workers is None:
         return
     group, who = model.groups[model.workers], _named("Worker", slow)
-    even = max(1e-9, typical / group.lanes + model.pause_secs, model.step_secs)
+    unhindered = model.period_secs - (model.lost_secs + model.watching_secs) / max(
+        1, model.elements
+    )
+    even = max(1e-9, typical / group.lanes + model.pause_secs, unhindered)
     gain, in_turn = max(1.0, model.period_secs / even), model.settings.get("in_order", True)
     evidence = (
         f"{who} take{'s' * (len(slow) == 1)} {units.duration(max(group.lane_secs.values()))} for a "
@@ -116,7 +119,8 @@ def slow_ranks(case: Case, hosts: Sequence[Judgement], above: float) -> Iterator
         f"The {who} {case.each(model.wait_per_element)}, and the others "
         f"{units.duration(usual)}. They wait for it inside their own steps."
     )
-    gain = model.period_secs / max(1e-9, model.period_secs - model.wait_per_element + usual)
+    saved = min(model.wait_per_element - usual, model.lost_secs / max(1, model.elements))
+    gain = model.period_secs / max(1e-9, model.period_secs - saved)
     fix = (
         "Check its shard, its storage and what else runs on its cores. As fast as the others: "
         f"{case.predicted(gain)}."
