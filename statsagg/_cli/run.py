@@ -1,46 +1,80 @@
-"""`statsagg run`: runs a script with its loaders watched, and ends with the report."""
+"""`statsagg run`: runs a script or a module with its loaders watched, and ends with the report."""
 
 import argparse
 import contextlib
 import sys
 import time
+import warnings
 from pathlib import Path
 
 from statsagg._cli import terminal
 from statsagg._cli.reading import read_reports
+from statsagg._diagnosis.diagnose import models_from_paths
 from statsagg._probes import machine
-from statsagg._watch.script import run_script
+from statsagg._schema.places import is_rank
+from statsagg._watch.program import Program
+from statsagg._watch.script import run_watched
 
-HELP = "run a script, watching every DataLoader in it"
+HELP = "run a script or a module, watching every DataLoader in it"
+
+# For the other ranks to finish. After a failure, they are likely stuck in a collective.
+_PATIENCE_SECS, _PATIENCE_AFTER_FAILURE_SECS = 10.0, 2.0
+_POLL_SECS = 0.2
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [-h] [--logdir DIR] (SCRIPT | -m MODULE) [ARGS...]"
     parser.add_argument("--logdir", type=Path, metavar="DIR", help="default: runs/ and its name")
+    parser.add_argument("-m", dest="is_module", action="store_true", help="run a module, by name")
     # One argument, since argparse would take a `--` that follows a separate SCRIPT for its own.
     parser.add_argument("script", nargs=argparse.PARSER, metavar="SCRIPT", help="and its arguments")
 
 
 def main(options: argparse.Namespace) -> int:
-    script, *args = options.script[options.script[0] == "--" :]
-    logdir = (options.logdir or Path("runs", Path(script).stem)).absolute()
+    target, *args = options.script[options.script[0] == "--" :]
+    program = Program(target, args, options.is_module)
+    logdir = (options.logdir or Path("runs", program.name)).absolute()
     began, errors = time.time(), sys.stderr
     try:
-        status = run_script(script, args, logdir)
+        status = run_watched(program, str(logdir))
     except (OSError, ValueError) as error:
         terminal.say(f"error: {error}")
         return 2
     if not machine.rank() and not machine.watching_is_off():
         # The script may have replaced or closed stderr, and its status stands whatever happens.
-        with contextlib.redirect_stderr(errors), contextlib.suppress(OSError, ValueError):
-            _report_on_run(logdir, began)
+        with (
+            contextlib.redirect_stderr(errors),
+            contextlib.suppress(OSError, ValueError, KeyboardInterrupt),
+        ):
+            _report_on_run(logdir, began, failed=bool(status))
     return status
 
 
-def _report_on_run(logdir: Path, began: float) -> None:
+def _report_on_run(logdir: Path, began: float, failed: bool) -> None:
+    patience = _PATIENCE_AFTER_FAILURE_SECS if failed else _PATIENCE_SECS
+    deadline = time.monotonic() + patience
+    while (unfinished := _unfinished_ranks(logdir, began)) and time.monotonic() < deadline:
+        time.sleep(_POLL_SECS)
     try:
         reports = read_reports([logdir], None, began)
     except (OSError, ValueError):
-        terminal.say(f"nothing to report: no DataLoader wrote statistics to {logdir}")
-    else:
-        terminal.print_reports(terminal.console(sys.stderr), reports)
-        terminal.say(f"to see it drawn: tensorboard --logdir {logdir}")
+        if not failed:
+            terminal.say(f"nothing to report: no DataLoader wrote statistics to {logdir}")
+        return
+    terminal.print_reports(terminal.console(sys.stderr), reports)
+    if unfinished:
+        terminal.say(
+            f"{unfinished} of the ranks had not written their last statistics after "
+            f"{patience:.0f} s; later, see: statsagg report {logdir}"
+        )
+    terminal.say(f"to see it drawn: tensorboard --logdir {logdir}")
+
+
+def _unfinished_ranks(logdir: Path, began: float) -> int:
+    models = []
+    with warnings.catch_warnings(), contextlib.suppress(OSError, ValueError):
+        warnings.simplefilter("ignore")  # Of a record that a rank is still writing.
+        models = models_from_paths([logdir], began)
+    count = max([machine.rank_count(), *(model.described.ranks for model in models)])
+    finished = {machine.host_name(), *(m.host for m in models if m.described.finished)}
+    return max(0, count - sum(map(is_rank, finished)))

@@ -1,48 +1,54 @@
-"""Runs a script as `python script args` would, with every DataLoader watched."""
+"""Runs a program with every DataLoader watched, in its process and in the ranks that it starts."""
 
 from __future__ import annotations
 
-import builtins
-import importlib.machinery
 import importlib.util
 import multiprocessing
 import os
-import signal
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from statsagg._core.aggregator import StatsAggregator
+from statsagg._core.progress import by_stretch, description_in
+from statsagg._core.snapshot import contents_of
 from statsagg._probes import machine
+from statsagg._probes.scope import Scope
+from statsagg._watch.follow import follow_ranks
 from statsagg._watch.logdirs import aggregator_for
+from statsagg._watch.program import Program, run_as_main
 from statsagg_writers import warn
 
 
-def run_script(script: str, args: list[str], logdir: Path) -> int:
-    """The script's exit status, once its statistics are written. It takes over the process.
+def run_watched(program: Program, logdir: str) -> int:
+    """The program's exit status, once its statistics are written. It takes over the process.
 
-    Raises OSError if the script cannot be read.
+    Raises OSError if a script cannot be read.
     """
-    path = os.path.abspath(script)
-    source = Path(path).read_bytes()
-    aggregator = None if machine.watching_is_off() else aggregator_for(logdir)
-    if aggregator is not None:
-        _Watching(aggregator)
-    sys.argv = [script, *args]
-    if not getattr(sys.flags, "safe_path", False):
-        sys.path[0] = os.path.dirname(os.path.realpath(path))
-    pid, status = os.getpid(), _run_as_main(path, source)
-    if os.getpid() != pid:  # A child that the script forked, which has no report to print.
+    if machine.watching_is_off():
+        return run_as_main(program)
+    aggregator = aggregator_for(logdir)
+    _Watching(aggregator)
+    follow_ranks(program, logdir)
+    pid, status = os.getpid(), run_as_main(program)
+    if os.getpid() != pid:  # A child that the program forked, which has no report to print.
         sys.exit(status)
+    _mark_as_finished(aggregator)
     try:
-        if aggregator is not None:
-            aggregator.flush()
+        aggregator.flush()
     except OSError as error:
         warn(f"statsagg: could not write statistics: {error}")
     return status
+
+
+def _mark_as_finished(aggregator: StatsAggregator) -> None:
+    """The closing report waits for this from every rank."""
+    for key, values in by_stretch(contents_of(aggregator.snapshot()).values).items():
+        if (described := description_in(values).pipeline).ranks > 1:
+            scope = Scope(aggregator, key.pipeline, stretch=key.stretch, host=key.host)
+            scope.describe(described._replace(finished=True))
 
 
 class _Watching:
@@ -66,27 +72,6 @@ class _Watching:
         from statsagg._watch.adapters.torch_loader.everywhere import watch_every_loader
 
         watch_every_loader(self._aggregator)
-
-
-def _run_as_main(path: str, source: bytes) -> int:
-    """Unlike `runpy`, this leaves `__main__` in place for threads and exit handlers."""
-    main = sys.modules["__main__"] = ModuleType("__main__")
-    loader = importlib.machinery.SourceFileLoader("__main__", path)
-    vars(main).update(__file__=path, __cached__=None, __loader__=loader, __builtins__=builtins)
-    if "__mp_main__" in sys.modules:  # The name under which spawned workers send its classes back.
-        sys.modules["__mp_main__"] = main
-    try:
-        exec(compile(source, path, "exec", dont_inherit=True), vars(main))
-    except SystemExit as request:
-        if request.code is None or isinstance(request.code, int):
-            return request.code or 0
-        print(request.code, file=sys.stderr)
-        return 1
-    except BaseException as error:
-        from_the_script = error.__traceback__ and error.__traceback__.tb_next
-        sys.excepthook(type(error), error.with_traceback(from_the_script), from_the_script)
-        return 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
-    return 0
 
 
 class _AfterImport:
