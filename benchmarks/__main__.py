@@ -15,6 +15,7 @@ TOPICS = [
     "real_predictions",
     "lines",
     "casebook.runner",
+    "slowdowns",
     "logdirs",
     "profiles",
 ]

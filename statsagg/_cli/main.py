@@ -10,9 +10,9 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from statsagg._cli import demo, report, run, terminal
+from statsagg._cli import compare, demo, report, run, terminal
 
-_COMMANDS = {"demo": demo, "run": run, "report": report}
+_COMMANDS = {"demo": demo, "run": run, "report": report, "compare": compare}
 _INTERRUPTED = 130
 
 

@@ -6,15 +6,18 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from statsagg._cli import terminal
-from statsagg._diagnosis.diagnose import models_from_paths
+from statsagg._diagnosis.diagnose import Moment, models_from_paths
 from statsagg._diagnosis.report import Report, reports_on
 
 
 def read_reports(
-    paths: list[Path], pipeline: str | None, since: float | None = None
+    paths: list[Path],
+    pipeline: str | None,
+    since: float | Moment | None = None,
+    until: Moment | None = None,
 ) -> list[Report]:
     with reading() as advance:
-        models = models_from_paths(paths, since, None, advance)
+        models = models_from_paths(paths, since, until, advance)
     return list(reports_on(models, pipeline))
 
 

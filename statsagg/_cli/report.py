@@ -4,7 +4,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from statsagg._cli import terminal
+from statsagg._cli import gates, terminal
+from statsagg._cli.moments import moment
 from statsagg._cli.reading import read_reports
 from statsagg._picture.page import report_page
 
@@ -16,10 +17,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--pipeline", metavar="NAME", help="report on this pipeline alone")
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
     parser.add_argument("--html", type=Path, metavar="FILE", help="also write a page that draws it")
+    parser.add_argument(
+        "--since",
+        type=moment,
+        metavar="TIME",
+        help="such as 03:10, 'yesterday 10pm', or 10m for ten minutes before the last record",
+    )
+    parser.add_argument("--until", type=moment, metavar="TIME", help="in the same forms")
+    parser.add_argument(
+        "--fail-above-wait",
+        type=gates.share,
+        metavar="SHARE",
+        help="exit with 3 if the job waits for more of the time than this, such as 0.1 or 10%%",
+    )
 
 
 def main(options: argparse.Namespace) -> int:
-    reports = read_reports(options.paths, options.pipeline)
+    reports = read_reports(options.paths, options.pipeline, options.since, options.until)
     if options.html is not None:
         options.html.write_text(report_page(reports), encoding="utf-8")
     out = terminal.console(sys.stdout)
@@ -27,4 +41,5 @@ def main(options: argparse.Namespace) -> int:
         terminal.print_json(out, reports[0].to_dict())
     else:
         terminal.print_reports(out, reports)
-    return 0
+    limit = options.fail_above_wait
+    return 0 if limit is None else gates.on_waiting(reports[0], limit)

@@ -20,7 +20,7 @@ from statsagg._diagnosis import units
 from statsagg._diagnosis.report import Report
 
 _PIPED_WIDTH = 200
-_MOST_HOSTS, _MOST_LINES = 8, 5
+_MOST_HOSTS, _MOST_LINES, _MOST_SLOWDOWNS = 8, 5, 8
 _HOT_SHARE = 0.05  # Less is within the error of sampling.
 _SHOWN_SHARE = 0.005  # Less would round to nothing.
 
@@ -84,20 +84,20 @@ def print_reports(out: Console, reports: Sequence[Report]) -> None:
             out.print(_workers(found))
         if len(found["hosts"]) > 1:
             out.print(_hosts(found))
-        for line in (*report.advice, *found["notes"]):
+        for line in (*_advice(report), *found["notes"]):
             out.print(plain(f"- {line}"), soft_wrap=True)
         out.print()
 
 
 def print_statistics(out: Console, snapshot: Snapshot) -> None:
     meanings = {s.tag: tags.MEANINGS.get(s.measure) for s in contents_of(snapshot).values}
-    table = _table("Statistic", "Count", "Mean", "p50", "p99")
+    table = new_table("Statistic", "Count", "Mean", "p50", "p99")
     for tag, histogram in snapshot.histograms.items():
         numbers = histogram.mean, histogram.quantile(0.5), histogram.quantile(0.99)
         cells = (_in_unit(number, meanings[tag]) for number in numbers)
         table.add_row(plain(tag), f"{histogram.count:,}", *cells)
     out.print(table)
-    table = _table("Scalar", "Value")
+    table = new_table("Scalar", "Value")
     for tag, value in snapshot.scalars.items():
         table.add_row(plain(tag), units.number(value))
     out.print(table)
@@ -109,9 +109,19 @@ def _in_unit(number: float, meaning: tags.Meaning | None) -> str:
     return units.size(number) if meaning and meaning.unit == "bytes" else units.number(number)
 
 
-def _table(first: str, *numeric: str) -> Table:
+def new_table(first: str, *numeric: str) -> Table:
     columns = (Column(name, justify="right", no_wrap=True) for name in numeric)
     return Table(Column(first, overflow="fold"), *columns, box=box.SIMPLE_HEAD, pad_edge=False)
+
+
+def _advice(report: Report) -> list[str]:
+    """A week can have dozens of slow stretches."""
+    slow = [finding for finding in report.findings if finding.cause == "slowdown"]
+    hidden = set(map(str, slow[_MOST_SLOWDOWNS:]))
+    lines = [line for line in report.advice if line not in hidden]
+    if hidden:
+        lines.append(f"And {len(hidden)} more slow stretches, which --json and --html give.")
+    return lines
 
 
 def _summary(found: dict[str, Any]) -> str:
@@ -131,7 +141,7 @@ def _stages(found: dict[str, Any]) -> Table:
     def secs(value: float | None) -> str:
         return "" if value is None else units.duration(value)
 
-    table = _table("Stage", "Lanes", f"Per {found['unit']}", "CPU", "p50", "p99", "Share")
+    table = new_table("Stage", "Lanes", f"Per {found['unit']}", "CPU", "p50", "p99", "Share")
     blamed = found["bottleneck"] and found["bottleneck"]["key"]
     stages = {stage["key"]: stage for stage in found["stages"]}
     for row in found["tree"]:
@@ -179,7 +189,7 @@ def _stages(found: dict[str, Any]) -> Table:
 
 def _lines(report: Report) -> Table | None:
     spots = [spot for spot in report.hot_spots if spot.location and spot.share >= _HOT_SHARE]
-    table = _table("Hot line", "Share of work")
+    table = new_table("Hot line", "Share of work")
     for spot in spots[:_MOST_LINES]:
         where = plain(f"{spot.location} in {spot.function}", "dim")
         callee = plain(f"  -> {spot.callee}" if spot.callee else "", "dim")
@@ -192,7 +202,7 @@ def _workers(found: dict[str, Any]) -> Table:
     def cell(value: float | None, show: Callable[[float], str] = units.number) -> str:
         return "" if value is None else show(value)
 
-    table = _table(
+    table = new_table(
         "Worker", "Items", "Per batch", "CPU", "Other threads", "Private memory", "Files"
     )
     workers = sorted(found["workers"], key=lambda each: (not each["exit_code"], -each["secs"]))
@@ -213,7 +223,7 @@ def _workers(found: dict[str, Any]) -> Table:
 
 
 def _hosts(found: dict[str, Any]) -> Table:
-    table = _table("Host", "Waits", "Wait", "Step", "Rate")
+    table = new_table("Host", "Waits", "Wait", "Step", "Rate")
     hosts = sorted(found["hosts"], key=lambda host: -host["wait_secs"])
     for host in hosts[:_MOST_HOSTS]:
         table.add_row(

@@ -44,17 +44,23 @@ _WHILE_WAITING: list[Rule] = [
 ]
 
 
-def drafts_for(case: Case, hosts: Sequence[Judgement]) -> list[Draft]:
-    least = min(1.0, max(LEAST_SAVING, case.share_of_job(_LEAST_SECS)))
+def on_the_run(case: Case) -> list[Draft]:
+    """What holds whatever the pace."""
+    return _found(case, [flow.no_elements]) or _found(case, _ALWAYS)
 
-    def found(rules: list[Rule]) -> list[Draft]:
-        return [draft for rule in rules for draft in rule(case) if draft.saving >= least]
 
-    drafts = found([flow.no_elements]) or found(_ALWAYS)
+def on_the_pace(case: Case, hosts: Sequence[Judgement], others: list[Draft]) -> list[Draft]:
+    """Why the job waits. `others` are the findings that these will be ranked with."""
+    drafts = []
     if case.is_waiting and not flow.stalls_explain_the_wait(case):
-        drafts += found(_DISTORTING) or found(_WHILE_WAITING)
-    of_time = (draft.saving for draft in drafts if draft.saving < FATAL)
+        drafts = _found(case, _DISTORTING) or _found(case, _WHILE_WAITING)
+    of_time = (draft.saving for draft in (*others, *drafts) if draft.saving < FATAL)
     return [*drafts, *shares.slow_ranks(case, hosts, max(of_time, default=0.0))]
+
+
+def _found(case: Case, rules: list[Rule]) -> list[Draft]:
+    least = min(1.0, max(LEAST_SAVING, case.share_of_job(_LEAST_SECS)))
+    return [draft for rule in rules for draft in rule(case) if draft.saving >= least]
 
 
 def about_another(case: Case, drafts: list[Draft], job_secs: float) -> Iterator[Draft]:

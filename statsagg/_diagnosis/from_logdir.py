@@ -9,57 +9,145 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from statsagg._core.progress import by_stretch
 from statsagg._core.series import Key, PipelineKey, Progress, Values, since
+from statsagg._diagnosis import dates
 from statsagg._diagnosis.from_snapshot import FUNCTIONS, models_of
 from statsagg._diagnosis.model import PipelineModel
 from statsagg._diagnosis.record_index import History, Place
 from statsagg._schema.launches import is_launch_folder
-from statsagg._schema.places import is_rank, is_rank_folder
+from statsagg._schema.places import is_rank, is_rank_folder, naturally
 from statsagg_writers import clean_text
 
 _TIMELINE_POINTS = 400
+_KEPT_MODELS = 4
+_MOST_NAMED = 8
 _Launch = dict[PipelineKey, History]
 """One start of a job: who recorded a pipeline on each of its hosts."""
+
+
+class _Chosen(NamedTuple):
+    history: History
+    job: Path
+    launches: list[_Launch]
+    notes: tuple[str, ...]
 
 
 def models_from_histories(
     histories: Sequence[History], start_time: float | None = None, end_time: float | None = None
 ) -> list[PipelineModel]:
-    """Each timeline covers the whole logdir, whatever the stretch."""
+    """Of the newest launch that ran between those times. Each timeline covers the whole logdir."""
     start = -math.inf if start_time is None else start_time
     end = math.inf if end_time is None else end_time
 
     whole = (start_time, end_time) == (None, None)
 
-    def overlap(*runs: History) -> float:
-        return max(min(end, run.end_time) - max(start, run.start_time) for run in runs)
+    def ran(history: History) -> bool:
+        return whole or min(end, history.end_time) > max(start, history.start_time)
 
     # An aggregator's pipelines are modelled together, as loose functions may belong to one.
-    chosen: defaultdict[str, list[tuple[History, Path, list[_Launch]]]] = defaultdict(list)
+    chosen: defaultdict[str, list[_Chosen]] = defaultdict(list)
+    restarted: defaultdict[Path, float] = defaultdict(float)
     for (job, _), launches in _launches(histories).items():
-        latest_first = launches[::-1]
-        launch = (
-            launches[-1] if whole else max(latest_first, key=lambda each: overlap(*each.values()))
-        )
-        for history in launch.values():
-            if whole or overlap(history) > 0:
-                chosen[history.origin].append((history, job, launches))
+        within = [each for each in launches if any(map(ran, _new_in(each, launches)))]
+        within = within or [each for each in launches if any(map(ran, each.values()))]
+        if not within:
+            continue
+        notes = () if whole else _on_what_is_left_out(within, start)
+        for history in filter(ran, within[-1].values()):
+            chosen[history.origin].append(_Chosen(history, job, launches, notes))
+            again = history.origin not in {each.origin for each in launches[0].values()}
+            if again or (not whole and is_launch_folder(history.directory.name)):
+                restarted[job] = max(restarted[job], history.start_time)
     placed = []
     for runs in chosen.values():
-        read = functools.cache(lambda place: by_stretch(place.values()))
-        stretches = {history.key: _between(history, start, end, read) for history, _, _ in runs}
+        read = functools.cache(_unpacked)
+        stretches = {run.history.key: _between(run.history, start, end, read) for run in runs}
         models = {(model.host, model.name): model for model in models_of(stretches)}
-        for history, job, launches in runs:
+        ended = max(run.history.end_time for run in runs)
+        for history, job, launches, notes in runs:
             host, name, _ = history.key
             if (model := models.get((host, name or FUNCTIONS))) is not None:
                 under_way = any(point.elements for point in history.progress if point.time <= start)
                 own = _own_launches(launches, host, name)
                 model = replace(model, timeline=_timeline(own), under_way=under_way, job=str(job))
                 model = replace(model, launches=own, diagnosed=history, logdir=histories)
-                placed.append((replace(model, window=None if whole else (start, end)), job))
+                if ended < restarted[job]:  # Only an earlier launch ran it.
+                    model = replace(model, described=model.described._replace(replaced=True))
+                window = None if whole else (start, end)
+                placed.append((replace(model, window=window, notes=(*model.notes, *notes)), job))
     return _told_apart(placed)
+
+
+def points_of(model: PipelineModel) -> Sequence[Progress]:
+    """The running totals over the time that it is of, as finely as they were kept."""
+    if (history := model.diagnosed) is None:
+        return model.timeline
+    first, last = _nearest_records(history, *model.window or (-math.inf, math.inf))
+    return [Progress(history.start_time, 0, 0.0, 0.0), *history.progress][first : last + 1]
+
+
+class Replay:
+    """Models one host's pipeline again, over parts of its launch."""
+
+    def __init__(self, model: PipelineModel) -> None:
+        self.model = model
+        self.between = functools.lru_cache(_KEPT_MODELS)(self._between)
+
+    def _between(self, start: float, end: float) -> PipelineModel | None:
+        """None if it did not run then, or if its records are not there to be read."""
+        own = self.model.diagnosed
+        if own is None or min(end, own.end_time) <= max(start, own.start_time):
+            return None
+        loose = own.origin, (own.key.host, "")
+        beside = (each for each in self.model.logdir if (each.origin, each.key[:2]) == loose)
+        read = functools.cache(_unpacked)
+        try:
+            models = models_of({h.key: _between(h, start, end, read) for h in (own, *beside)})
+        except (OSError, ValueError):  # The report on the whole does not need these records.
+            return None
+        model = next((each for each in models if each.name == own.key.pipeline), None)
+        return model and replace(model, name=self.model.name, under_way=True, job=self.model.job)
+
+
+def lineage(name: str) -> str:
+    """`statsagg run` names a loader by its lines, which an edit to the script moves."""
+    return re.sub(r"(?<=\.py)(:\d+)+$", "", name)
+
+
+def _unpacked(place: Place) -> dict[Key, Values]:
+    return by_stretch(place.values())
+
+
+def _new_in(launch: _Launch, launches: list[_Launch]) -> list[History]:
+    """Without the hosts that went on from the launch before."""
+    number = next(number for number, each in enumerate(launches) if each is launch)
+    return [h for key, h in launch.items() if not number or launches[number - 1].get(key) is not h]
+
+
+def _on_what_is_left_out(within: list[_Launch], start: float) -> tuple[str, ...]:
+    """Of the launches that ran in a stretch of time, only the last is diagnosed."""
+    notes, last = [], within[-1]
+    gone = [history for history in last.values() if history.end_time <= start]
+    if len(within) > 1:
+        new, old = min(_new_in(last, within), key=lambda h: h.start_time), within[-2]
+        same_process = any(history.origin == new.origin for history in old.values())
+        notes.append(
+            f"{'The pipeline was changed' if same_process else 'The job restarted'} at "
+            f"{dates.stamp(new.start_time)}. Only what came after that is diagnosed."
+        )
+        hosts = {host for host, _ in last}
+        gone += (h for (host, _), h in old.items() if is_rank(host) and host not in hosts)
+    if gone:
+        names = sorted({history.key.host for history in gone}, key=naturally)
+        more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+        notes.append(
+            f"Left out, having ended by {dates.stamp(max(each.end_time for each in gone))}: "
+            f"{', '.join(names[:_MOST_NAMED])}{more}."
+        )
+    return tuple(notes)
 
 
 def _launches(histories: Sequence[History]) -> dict[tuple[Path, str], list[_Launch]]:
@@ -70,8 +158,7 @@ def _launches(histories: Sequence[History]) -> dict[tuple[Path, str], list[_Laun
         folder, (host, name, _) = history.directory, history.key
         folder = folder.parent if is_launch_folder(folder.name) else folder
         job = folder.parent if is_rank_folder(folder.name) else folder
-        # `statsagg run` names a loader by its lines, which an edit to the script moves.
-        launches = found[job, re.sub(r"(?<=\.py)(:\d+)+$", "", name)]
+        launches = found[job, lineage(name)]
         last, rank = launches[-1], host if is_rank(host) else None
         # One rank never replaces another.
         rivals = (by_rank[job, rank] | by_rank[job, None]) & last.keys() if rank else last
@@ -88,10 +175,8 @@ def _restarts(history: History, earlier: History) -> bool:
     return ended or history.key[:2] == earlier.key[:2]
 
 
-def _between(
-    history: History, start: float, end: float, read: Callable[[Place], dict[Key, Values]]
-) -> Values:
-    """The difference of the two records that are nearest to those times."""
+def _nearest_records(history: History, start: float, end: float) -> tuple[int, int]:
+    """Counted from 1, with 0 for the start."""
     times = [history.start_time, *(point.time for point in history.progress)]
 
     def nearest(time: float) -> int:
@@ -102,6 +187,14 @@ def _between(
     if first == last:  # Shorter than a period, so take the period that it lies in.
         last = min(max(1, bisect.bisect_left(times, (start + end) / 2)), len(times) - 1)
         first = last - 1
+    return first, last
+
+
+def _between(
+    history: History, start: float, end: float, read: Callable[[Place], dict[Key, Values]]
+) -> Values:
+    """The difference of the two records that are nearest to those times."""
+    first, last = _nearest_records(history, start, end)
     later = read(history.places[last - 1]).get(history.key, {})
     if not first:
         return later

@@ -10,7 +10,7 @@ from typing import Any
 
 from statsagg._core import arguments
 from statsagg._core.display import Displayable
-from statsagg._diagnosis import findings, judgement, verdict
+from statsagg._diagnosis import findings, judgement, slowdowns, units, verdict
 from statsagg._diagnosis.figures import (
     consumer_figures,
     health_figures,
@@ -27,6 +27,7 @@ from statsagg._diagnosis.model import (
     PipelineModel,
 )
 from statsagg._diagnosis.rules.case import FATAL, Case, Draft
+from statsagg._diagnosis.slowdowns import Past
 from statsagg._diagnosis.spots import hot_spots
 from statsagg._diagnosis.throughput import Change
 from statsagg._diagnosis.tree import stage_tree
@@ -50,21 +51,34 @@ class Report(Displayable):
         beside: Sequence[Sequence[PipelineModel]] = (),
     ) -> None:
         """`beside` has the job's other pipelines, whose losses this report should not hide."""
-        self._hosts, self._case, drafts = _examined(noting_missing_ranks(models), threshold)
+        self._hosts, self._case = _examined(noting_missing_ranks(models), threshold)
         judged, model = self._case.judged, self._case.model
+        drafts = findings.on_the_run(self._case)
+        stalled = any(draft.finding.cause == "stall" for draft in drafts)
+        self._past = past = slowdowns.look_back(models, stalled)
+        # An average over two states can call for a change that helps in neither.
+        hosts, self._present = _examined(past.present or [_NOTHING], threshold)
+        if State.STALL is judged.state or not throughput_of(self._present.judged):
+            hosts, self._present = self._hosts, self._case
+            self._past = past = past._replace(present=())
+        on_the_pace = findings.on_the_pace(self._present, hosts, drafts)
+        drafts += (slowdowns.for_the_present(draft, past) for draft in on_the_pace)
         drafts = findings.ranked(_with_others(model, drafts, beside, threshold))
 
         self.pipeline = model.name
         self.pipelines = pipelines
         self.host = model.host
         several_hosts = max(len(models), model.described.ranks) > 1
-        self.verdict = verdict.verdict(judged, drafts, several_hosts)
-        self.input_bound = judged.bottleneck is not None
+        now = self._present.judged
+        told = now if past.ongoing or (now.bottleneck and judged.bottleneck) else judged
+        self.verdict = _verdict(judged, told, drafts, past, several_hosts)
+        drafts = slowdowns.among(drafts, past)
+        self.input_bound = told.bottleneck is not None
         self.wait_fraction = judged.wait_fraction
         self.device_idle_fraction = model.device_idle_fraction
         self.throughput = throughput_of(judged)
         self.stages = [stage_report(judged, stage) for stage in model.stages]
-        self.bottleneck = judged.bottleneck and stage_report(judged, judged.bottleneck)
+        self.bottleneck = told.bottleneck and stage_report(told, told.bottleneck)
         self.hot_spots = hot_spots(model.sites)
         self.findings = [draft.finding for draft in drafts]
         self.advice = list(map(str, self.findings))
@@ -82,7 +96,7 @@ class Report(Displayable):
 
         A stage goes by its name, or by its function's: "decode" finds `Map(decode)`.
         """
-        model = self._case.model
+        model = self._present.model
         if not self.throughput:
             raise ValueError(f"there is nothing to predict from. {self.verdict}")
         if num_workers is not None:
@@ -101,14 +115,14 @@ class Report(Displayable):
             for name, count in (parallelism or {}).items()
         }
         factors = {_find(model, name): _factor(name, by) for name, by in (speedup or {}).items()}
-        return self._case.predictor.throughput(Change(num_workers, threads, factors))
+        return self._present.predictor.throughput(Change(num_workers, threads, factors))
 
     def to_dict(self) -> dict[str, Any]:
         """Everything, as plain values that `json.dumps` takes."""
-        judged, model, swept = self._case.judged, self._case.model, self._case.sweep
+        judged, model, swept = self._case.judged, self._case.model, self._present.sweep
         slow_hosts = judgement.stragglers(self._hosts)
         advised = any(each.cause == "too_few_workers" for each in self.findings)
-        hoped = self._case.hoped_sweep
+        hoped, lasting = self._present.hoped_sweep, self._past.present and self._past.ongoing
         return {
             "version": 1,
             "pipeline": self.pipeline,
@@ -138,7 +152,9 @@ class Report(Displayable):
             "hot_spots": [asdict(spot) for spot in self.hot_spots],
             "stalls": [stall_figures(each) for each in model.stalls],
             "advice": list(self.advice),
-            "notes": list(model.notes),
+            "advice_since": lasting.start_time if lasting else None,
+            "slowdowns": [asdict(slowdown) for slowdown in self._past.slowdowns],
+            "notes": [*model.notes, *self._past.notes],
             "what_if": swept
             and {
                 "knob": "num_workers" if swept.stage is None else "threads",
@@ -162,7 +178,7 @@ class Report(Displayable):
         }
 
     def __str__(self) -> str:
-        lines = [*self.advice, *self._case.model.notes]
+        lines = [*self.advice, *self._case.model.notes, *self._past.notes]
         return "\n".join([self.verdict, *(f"- {line}" for line in lines)])
 
     def __repr__(self) -> str:
@@ -174,15 +190,29 @@ def judgements_of(report: Report) -> tuple[Judgement, list[Judgement]]:
     return report._case.judged, report._hosts
 
 
-def _examined(
-    models: Sequence[PipelineModel], threshold: float
-) -> tuple[list[Judgement], Case, list[Draft]]:
+def _verdict(
+    whole: Judgement, told: Judgement, drafts: list[Draft], past: Past, several_hosts: bool
+) -> str:
+    """`told` is the judgement that the advice goes with."""
+    if drafts and drafts[0].saving >= FATAL:
+        return verdict.verdict(whole, drafts, several_hosts)
+    if past.ongoing and past.present:
+        return (
+            f"{verdict.verdict(told, drafts, several_hosts)} That is its present state: it "
+            f"{slowdowns.what_happened(past.ongoing)}, and over the whole run it waited "
+            f"{units.percent(whole.wait_fraction)}."
+        )
+    if not drafts or not past.drafts:
+        return verdict.verdict(whole, drafts or past.drafts, several_hosts)
+    return f"{verdict.verdict(whole, drafts, several_hosts)} Also, {past.drafts[0].headline}."
+
+
+def _examined(models: Sequence[PipelineModel], threshold: float) -> tuple[list[Judgement], Case]:
     hosts = [
         judgement.examine(model, threshold)
         for model in sorted(models, key=lambda m: naturally(m.host))
     ]
-    case = Case(judgement.deciding(hosts))
-    return hosts, case, findings.drafts_for(case, hosts)
+    return hosts, Case(judgement.deciding(hosts))
 
 
 def _with_others(
@@ -201,7 +231,9 @@ def _with_others(
     ]
     for models in beside:
         if max(m.wait_secs + m.startup_secs for m in models) > findings.LEAST_SAVING * total:
-            _, case, its_own = _examined(models, threshold)
+            hosts, case = _examined(models, threshold)
+            its_own = findings.on_the_run(case)
+            its_own += findings.on_the_pace(case, hosts, its_own)
             drafts += findings.about_another(case, findings.ranked(its_own)[:1], total)
     return drafts
 
@@ -215,7 +247,7 @@ def reports_on(
     by_name: defaultdict[str, list[PipelineModel]] = defaultdict(list)
     for model in models:
         by_name[model.name].append(model)
-    names = sorted(by_name, key=lambda name: (min(map(_precedence, by_name[name])), name))
+    names = pipelines_in(models)
     if wanted is not None and wanted not in names:
         known = ", ".join(map(repr, names)) or "none"
         raise ValueError(f"there is no pipeline {wanted!r}; there are: {known}")
@@ -228,6 +260,12 @@ def reports_on(
         job = by_name[name][0].job
         beside = [each for each in others if each[0].job == job and not each[0].described.replaced]
         yield Report(by_name[name], names, threshold, beside)
+
+
+def pipelines_in(models: Sequence[PipelineModel]) -> list[str]:
+    """The likeliest to be wanted first."""
+    in_order = sorted(models, key=lambda model: (_precedence(model), model.name))
+    return list(dict.fromkeys(model.name for model in in_order))
 
 
 def _precedence(model: PipelineModel) -> tuple[bool, float]:

@@ -1,0 +1,95 @@
+"""`statsagg compare`: two runs side by side."""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from statsagg._cli import gates, terminal
+from statsagg._cli.reading import reading
+from statsagg._cli.terminal import plain
+from statsagg._diagnosis import units
+from statsagg._diagnosis.compare import compare_models, earlier_launch
+from statsagg._diagnosis.comparison import Comparison
+from statsagg._diagnosis.diagnose import models_from_paths
+
+HELP = "say whether a change made a job faster, and where"
+_COLOURS = {"faster": "green", "went": "green", "slower": "red", "came": "red"}
+_MOST_STAGES, _MOST_LINES = 15, 8
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("before", type=Path, metavar="BEFORE", help="a logdir or a profile")
+    parser.add_argument(
+        "after",
+        type=Path,
+        nargs="?",
+        metavar="AFTER",
+        help="another; without it, the last two launches in BEFORE are compared",
+    )
+    parser.add_argument("--pipeline", metavar="NAME", help="default: the main one that both have")
+    parser.add_argument("--json", action="store_true", help="print the comparison as JSON")
+    parser.add_argument("--html", type=Path, metavar="FILE", help="also write a page that draws it")
+    parser.add_argument(
+        "--fail-below",
+        type=gates.ratio,
+        metavar="RATIO",
+        help="exit with 3 if the throughput fell below this times what it was, such as 0.9",
+    )
+
+
+def main(options: argparse.Namespace) -> int:
+    paths = list(dict.fromkeys([options.before, options.after or options.before]))
+    with reading() as advance:
+        read = [
+            models_from_paths([path], advance=lambda share: advance(share / len(paths)))
+            for path in paths
+        ]
+    if options.after is None and not earlier_launch(read[0], read[0]):
+        raise ValueError(f"{options.before} holds one launch; give a second logdir to compare")
+    change = compare_models(read[0], read[-1], options.pipeline, options.pipeline)
+    out = terminal.console(sys.stdout)
+    if options.json:
+        terminal.print_json(out, change.to_dict())
+    else:
+        print_comparison(out, change)
+    return 0 if options.fail_below is None else gates.on_throughput(change, options.fail_below)
+
+
+def print_comparison(out: Console, change: Comparison) -> None:
+    found = change.to_dict()
+    colour = _COLOURS.get(found["outcome"], "yellow")
+    out.print(plain(change.verdict, f"bold {colour}"), soft_wrap=not out.is_terminal)
+    table = terminal.new_table("", "Before", "After")
+    for row in change.rows():
+        table.add_row(*map(plain, row))
+    for setting in found["settings"]:
+        table.add_row(*(plain(str(cell), "bold") for cell in setting.values()))
+    out.print(table)
+    for title, changes, most in (
+        ("Stage", found["stages"], _MOST_STAGES),
+        ("Line", found["lines"], _MOST_LINES),
+    ):
+        if changes and change.throughput_ratio:
+            out.print(_changes(f"{title}, per {found['unit']}", changes, most))
+    for note in found["notes"]:
+        out.print(plain(f"- {note}"), soft_wrap=True)
+
+
+def _changes(title: str, changes: list[dict[str, Any]], most: int) -> Table:
+    table = terminal.new_table(title, "Before", "After", "Change")
+    for each in changes[:most]:
+        was, now, status = each["before_secs"], each["after_secs"], each["status"]
+        source = Text("\n  ") + plain(each["source"]) if each["source"] else Text()
+        table.add_row(
+            plain(each["name"]) + source,
+            *("" if secs is None else units.duration(secs) for secs in (was, now)),
+            Text(status, _COLOURS.get(status, "dim")),
+        )
+    if len(changes) > most:
+        table.add_row(f"and {len(changes) - most} that changed less", style="dim")
+    return table

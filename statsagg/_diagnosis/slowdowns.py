@@ -1,0 +1,268 @@
+"""Looks back over a job's hosts for slow stretches, and says what each cost and why."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from statsagg._diagnosis import dates, units
+from statsagg._diagnosis.culprit import UNSEEN, Culprit, culprit
+from statsagg._diagnosis.from_logdir import Replay, points_of
+from statsagg._diagnosis.model import PipelineModel
+from statsagg._diagnosis.periods import Periods, periods_of
+from statsagg._diagnosis.rules.case import FATAL, Draft, Finding
+from statsagg._diagnosis.stretches import Span, Stretch, slow_stretches
+
+_MOST_FOUND, _MOST_EXAMINED = 50, 100  # Examining one unpacks two records.
+_PERIOD_SECS = 0.2
+_UNCHECKED_PERIOD_SECS, _UNCHECKED_PERIODS = 1.0, 3  # Without records to check a stretch against.
+_WAITING = 0.3  # Of the lost time. With less of it in the wait, the loop's own step was slow.
+_SLOWER_STEP = 1.4
+_LONG_CALL_SECS = 60.0  # One call that costs less is a stall, or chance.
+_MOST_EPOCHS, _START_OF_AN_EPOCH = 0.5, 1 / 3  # Shares of the epochs, and of one's length.
+_MOST_STEP_NOTES = 3
+
+Times = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Slowdown:
+    """Its fields are keys of the report."""
+
+    start_time: float
+    end_time: float
+    ongoing: bool
+    """Whether it lasted to the last record."""
+    drift: bool
+    factor: float
+    """How many times as long an element took. For drift, at its end."""
+    lost_secs: float
+    wait_fraction: float
+    host: str
+    in_step: bool
+    """Whether the loop's own step was slow, and not its input."""
+    stage: str | None = None
+    location: str | None = None
+    worker: int | None = None
+
+
+class Past(NamedTuple):
+    slowdowns: list[Slowdown]
+    """Oldest first."""
+    drafts: list[Draft]
+    """The costliest first."""
+    notes: list[str]
+    ongoing: Slowdown | None = None
+    present: Sequence[PipelineModel] = ()
+    """Each host in the state that the job is in, if the whole run is a mixture of states."""
+
+
+class _Seen(NamedTuple):
+    """A stretch on one host."""
+
+    replay: Replay
+    periods: Periods
+    stretch: Stretch
+
+    def times(self, span: Span) -> Times:
+        return float(self.periods.starts[span[0]]), float(self.periods.ends[span[1] - 1])
+
+    def during(self, span: Span) -> PipelineModel | None:
+        return self.replay.between(*self.times(span))
+
+    def each(self, span: Span) -> tuple[float, float]:
+        """The wait and the step for one element."""
+        _, _, elements, wait, step = (float(column[slice(*span)].sum()) for column in self.periods)
+        return wait / elements, step / elements
+
+    @property
+    def telling(self) -> Span:
+        return self.stretch.latest if self.stretch.drift else self.stretch.span
+
+    @property
+    def elements(self) -> float:
+        return float(self.periods.elements[slice(*self.stretch.span)].sum())
+
+    @property
+    def waited_secs(self) -> float:
+        """Beyond the usual."""
+        return (self.each(self.stretch.span)[0] - self.each(self.stretch.usual)[0]) * self.elements
+
+    @property
+    def in_step(self) -> bool:
+        return self.waited_secs < _WAITING * self.stretch.lost_secs
+
+
+def look_back(models: Sequence[PipelineModel], stall_is_told: bool) -> Past:
+    replays = [Replay(model) for model in models]
+    events = _events([seen for replay in replays for seen in _seen_in(replay)])
+    found: list[tuple[Slowdown, _Seen, Draft]] = []
+    for seen, *others in events[:_MOST_EXAMINED]:
+        if len(found) < _MOST_FOUND and (cause := _examined(seen, stall_is_told)) is not None:
+            slowdown = _slowdown(seen, cause)
+            where = _on_hosts(seen, others, len(models))
+            found.append((slowdown, seen, _draft(slowdown, seen, cause, where)))
+    if not found:
+        return Past([], [], [])
+    in_step = [draft.finding.evidence for each, _, draft in found if each.in_step]
+    notes = in_step[:_MOST_STEP_NOTES]
+    if len(found) == _MOST_FOUND:
+        notes.append(f"Only the {_MOST_FOUND} costliest slow stretches are given.")
+    lasting = [each for each in found if each[0].ongoing]
+    ongoing, seen, _ = max(lasting, key=lambda each: each[0].start_time, default=found[0])
+    times = seen.times(seen.stretch.latest if lasting else seen.stretch.usual)
+    return Past(
+        sorted((each for each, _, _ in found), key=lambda each: each.start_time),
+        [draft for each, _, draft in found if not each.in_step],
+        notes,
+        ongoing if lasting else None,
+        [model for replay in replays if (model := replay.between(*times)) is not None],
+    )
+
+
+def _seen_in(replay: Replay) -> list[_Seen]:
+    stored = replay.model.diagnosed is not None
+    periods = periods_of(
+        points_of(replay.model), _PERIOD_SECS if stored else _UNCHECKED_PERIOD_SECS
+    )
+    return [
+        _Seen(replay, periods, stretch)
+        for stretch in slow_stretches(periods)
+        if stored or stretch.span[1] - stretch.span[0] >= _UNCHECKED_PERIODS
+    ]
+
+
+def _events(all_seen: list[_Seen]) -> list[list[_Seen]]:
+    """What hosts saw at one time is one event, led by the host that waited most.
+
+    The others wait for that one inside their own steps.
+    """
+    events: list[tuple[Times, list[_Seen]]] = []
+    for seen in sorted(all_seen, key=lambda each: (each.in_step, -each.waited_secs)):
+        start, end = seen.times(seen.stretch.span)
+        for (began, ended), members in events:
+            longest = end - start if seen.in_step else max(end - start, ended - began)
+            shared = min(end, ended) - max(start, began)
+            if members[0].replay is not seen.replay and 2 * shared > longest:
+                members.append(seen)
+                break
+        else:
+            events.append(((start, end), [seen]))
+    return sorted(
+        (members for _, members in events),
+        key=lambda members: (members[0].in_step, -members[0].stretch.lost_secs),
+    )
+
+
+def _examined(seen: _Seen, stall_is_told: bool) -> Culprit | None:
+    """None if the records show that it was a pause, an epoch's start or a single call."""
+    stretch, whole = seen.stretch, seen.replay.model
+    if _starts_each_epoch(seen):
+        return None
+    usual, slow = seen.during(stretch.usual), seen.during(seen.telling)
+    if usual is None or slow is None:
+        return None if seen.in_step or whole.stalled_secs > stretch.lost_secs / 2 else UNSEEN
+    if seen.in_step:
+        was, now = (model.between_pauses().step_secs for model in (usual, slow))
+        evidence = (
+            f"The loop's own step took {units.duration(now)}, against {units.duration(was)}, so "
+            "the input pipeline was not the cause."
+        )
+        return Culprit(evidence, "") if now > _SLOWER_STEP * was else None
+    calls = (stage.durations_ns.max / 1e9 for stage in slow.stages if stage.durations_ns)
+    longest = max(slow.stalled_secs, 0.0, *calls, *(stall.secs for stall in slow.stalls))
+    cause = culprit(usual, slow)
+    if 2 * longest < stretch.lost_secs:
+        return cause
+    if stall_is_told or stretch.lost_secs < _LONG_CALL_SECS:
+        return None
+    evidence = f"{cause.evidence} One call alone took about {units.duration(longest)}."
+    return cause._replace(evidence=evidence, fix=f"{cause.fix} Give that call a timeout.")
+
+
+def _starts_each_epoch(seen: _Seen) -> bool:
+    (first, end), epochs = seen.stretch.span, seen.replay.model.epochs
+    brief = (end - first - 2) * epochs < _START_OF_AN_EPOCH * len(seen.periods.starts)
+    if epochs < 2 or not brief or seen.stretch.alike < max(2, _MOST_EPOCHS * (epochs - 1)):
+        return False
+    opening = seen.during((max(0, first - 1), first + 1))
+    return opening is None or opening.epochs > 0
+
+
+def _slowdown(seen: _Seen, cause: Culprit) -> Slowdown:
+    stretch = seen.stretch
+    (wait, step), usual = seen.each(seen.telling), sum(seen.each(stretch.usual))
+    return Slowdown(
+        *seen.times(stretch.span),
+        ongoing=stretch.span[1] == len(seen.periods.starts),
+        drift=stretch.drift,
+        factor=(wait + step) / usual,
+        lost_secs=stretch.lost_secs,
+        wait_fraction=wait / (wait + step),
+        host=seen.replay.model.host,
+        in_step=seen.in_step,
+        stage=cause.stage,
+        location=cause.location,
+        worker=cause.worker,
+    )
+
+
+def _on_hosts(seen: _Seen, others: list[_Seen], hosts: int) -> str:
+    if hosts == 1 or seen.in_step:
+        return ""
+    waiting = {each.replay.model.host for each in others if not each.in_step}
+    host = seen.replay.model.host
+    if not waiting:
+        return f" Of {hosts} hosts, only {host} waited longer."
+    return f" {len(waiting) + 1} of {hosts} hosts waited longer, and {host} most."
+
+
+def _draft(slowdown: Slowdown, seen: _Seen, cause: Culprit, where: str) -> Draft:
+    start, end, model = slowdown.start_time, slowdown.end_time, seen.replay.model
+    clause = what_happened(slowdown)
+    evidence = f"The job {clause}, which cost {units.duration(slowdown.lost_secs)}."
+    if not slowdown.in_step:
+        wait, step = seen.each(seen.stretch.usual)
+        when = "at first" if slowdown.drift else "otherwise"
+        evidence += (
+            f" It waited for data {units.percent(slowdown.wait_fraction)} of the time, against "
+            f"{units.percent(wait / (wait + step))} {when}."
+        )
+    fix = cause.fix
+    if not seen.stretch.span[0] and not model.under_way:
+        fix = f"It was the start of the run, so a cache may have been filling. If not: {fix}"
+    saving = min(0.99, slowdown.lost_secs / (model.job_secs or slowdown.lost_secs))
+    gain = slowdown.factor if slowdown.ongoing else 1 / (1 - saving)
+    evidence += f"{where} {cause.evidence}"
+    finding = Finding("slowdown", evidence, fix, cause.stage, cause.location, gain, start, end)
+    in_stage = f", in {cause.stage}" if cause.stage else ""
+    return Draft(finding, f"it {clause}{in_stage}{f' on {model.host}' * bool(where)}", saving)
+
+
+def what_happened(slowdown: Slowdown) -> str:
+    factor, since = units.times(slowdown.factor), dates.stamp(slowdown.start_time)
+    if slowdown.drift:
+        return f"has slowed gradually since {since}, by {factor} so far"
+    if slowdown.ongoing:
+        return f"has run {factor} slower since {since}"
+    return f"ran {factor} slower {dates.from_to(slowdown.start_time, slowdown.end_time)}"
+
+
+def among(drafts: list[Draft], past: Past) -> list[Draft]:
+    """All of them, by what they cost. One that goes on comes just before the advice for it."""
+    going_on = past.ongoing and past.ongoing.start_time
+
+    def rank(draft: Draft) -> float:
+        is_it = draft.finding.cause == "slowdown" and draft.finding.start_time == going_on
+        return -math.nextafter(FATAL, 0) if is_it else -draft.saving
+
+    return sorted([*drafts, *past.drafts], key=rank)
+
+
+def for_the_present(draft: Draft, past: Past) -> Draft:
+    """Says which state a finding is about."""
+    if not past.present:
+        return draft
+    opening = "In the present, slower state" if past.ongoing else "Outside the slow stretches"
+    evidence = f"{opening}: {draft.finding.evidence}"
+    return draft._replace(finding=replace(draft.finding, evidence=evidence))
