@@ -14,6 +14,8 @@ from statsagg._probes import machine
 from statsagg._schema.places import is_rank
 from statsagg._watch.program import Program
 from statsagg._watch.script import run_watched
+from statsagg_writers import local_copy
+from statsagg_writers.logdir import Logdir, absolute
 
 HELP = "run a script or a module, watching every DataLoader in it"
 
@@ -24,7 +26,7 @@ _POLL_SECS = 0.2
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [-h] [--logdir DIR] (SCRIPT | -m MODULE) [ARGS...]"
-    parser.add_argument("--logdir", type=Path, metavar="DIR", help="default: runs/ and its name")
+    parser.add_argument("--logdir", metavar="DIR", help="default: runs/ and its name")
     parser.add_argument("-m", dest="is_module", action="store_true", help="run a module, by name")
     # One argument, since argparse would take a `--` that follows a separate SCRIPT for its own.
     parser.add_argument("script", nargs=argparse.PARSER, metavar="SCRIPT", help="and its arguments")
@@ -33,9 +35,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(options: argparse.Namespace) -> int:
     target, *args = options.script[options.script[0] == "--" :]
     program = Program(target, args, options.is_module)
-    logdir = (options.logdir or Path("runs", program.name)).absolute()
-    began, errors = time.time(), sys.stderr
+    began, errors = time.monotonic(), sys.stderr
     try:
+        logdir = absolute(options.logdir or Path("runs", program.name))
         status = run_watched(program, str(logdir))
     except (OSError, ValueError) as error:
         terminal.say(f"error: {error}")
@@ -46,17 +48,18 @@ def main(options: argparse.Namespace) -> int:
             contextlib.redirect_stderr(errors),
             contextlib.suppress(OSError, ValueError, KeyboardInterrupt),
         ):
-            _report_on_run(logdir, began, failed=bool(status))
+            since = time.time() - (time.monotonic() - began)  # The wall clock may have stepped.
+            _report_on_run(logdir, since, failed=bool(status))
     return status
 
 
-def _report_on_run(logdir: Path, began: float, failed: bool) -> None:
+def _report_on_run(logdir: Logdir, began: float, failed: bool) -> None:
     patience = _PATIENCE_AFTER_FAILURE_SECS if failed else _PATIENCE_SECS
     deadline = time.monotonic() + patience
     while (unfinished := _unfinished_ranks(logdir, began)) and time.monotonic() < deadline:
         time.sleep(_POLL_SECS)
     try:
-        reports = read_reports([logdir], None, began)
+        reports = read_reports([local_copy(logdir)], None, began)
     except (OSError, ValueError):
         if not failed:
             terminal.say(f"nothing to report: no DataLoader wrote statistics to {logdir}")
@@ -70,11 +73,11 @@ def _report_on_run(logdir: Path, began: float, failed: bool) -> None:
     terminal.say(f"to see it drawn: tensorboard --logdir {logdir}")
 
 
-def _unfinished_ranks(logdir: Path, began: float) -> int:
+def _unfinished_ranks(logdir: Logdir, began: float) -> int:
     models = []
     with warnings.catch_warnings(), contextlib.suppress(OSError, ValueError):
         warnings.simplefilter("ignore")  # Of a record that a rank is still writing.
-        models = models_from_paths([logdir], began)
+        models = models_from_paths([local_copy(logdir)], began)
     count = max([machine.rank_count(), *(model.described.ranks for model in models)])
     finished = {machine.host_name(), *(m.host for m in models if m.described.finished)}
     return max(0, count - sum(map(is_rank, finished)))

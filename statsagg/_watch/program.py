@@ -51,6 +51,8 @@ def run_as_main(program: Program) -> int:
 def _new_main() -> ModuleType:
     main = sys.modules["__main__"] = ModuleType("__main__")
     vars(main)["__builtins__"] = builtins
+    if sys.version_info < (3, 14):
+        main.__annotations__ = {}
     if "__mp_main__" in sys.modules:  # The name under which spawned workers send its classes back.
         sys.modules["__mp_main__"] = main
     return main
