@@ -23,10 +23,9 @@ _MOST_STAGES, _MOST_LINES = 15, 8
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("before", type=Path, metavar="BEFORE", help="a logdir or a profile")
+    parser.add_argument("before", metavar="BEFORE", help="a logdir or a profile")
     parser.add_argument(
         "after",
-        type=Path,
         nargs="?",
         metavar="AFTER",
         help="another; without it, the last two launches in BEFORE are compared",

@@ -30,13 +30,12 @@ def on_waiting(report: Report, limit: float) -> int:
     if _is_stopped(report):
         return _failed(report.verdict)
     _require_data(report, "")
-    idle = report.to_dict().get("device_idle_fraction")
-    what = "the job waited" if idle is None else "the device stood idle"
+    idle = report.device_idle_fraction
+    what = "the job waited for data" if idle is None else "the device stood idle for want of data"
     if (found := report.wait_fraction if idle is None else idle) <= limit:
         return 0
     return _failed(
-        f"{what} for want of data {units.percent(found)} of the time, "
-        f"and the limit is {units.percent(limit)}"
+        f"{what} {units.percent(found)} of the time, and the limit is {units.percent(limit)}"
     )
 
 

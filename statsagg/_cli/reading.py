@@ -2,16 +2,16 @@
 
 import contextlib
 import warnings
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
 
 from statsagg._cli import terminal
 from statsagg._diagnosis.diagnose import Moment, models_from_paths
 from statsagg._diagnosis.report import Report, reports_on
+from statsagg_writers import GivenLogdir
 
 
 def read_reports(
-    paths: list[Path],
+    paths: Sequence[GivenLogdir],
     pipeline: str | None,
     since: float | Moment | None = None,
     until: Moment | None = None,

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -18,11 +18,10 @@ from statsagg._diagnosis.model import PipelineModel
 from statsagg._diagnosis.record_index import History, RecordIndex
 from statsagg._diagnosis.report import WAIT_THRESHOLD, Report, reports_on
 from statsagg._probes import machine
-from statsagg_writers import event_files, warn
+from statsagg_writers import GivenLogdir, Logdir, Url, as_logdir, event_files, local_copy, warn
 from statsagg_writers.arguments import as_float
 
-PathLike = str | os.PathLike[str]
-Source = StatsAggregator | Snapshot | PathLike | Iterable[PathLike]
+Source = StatsAggregator | Snapshot | GivenLogdir | Iterable[GivenLogdir]
 Moment = Callable[[float, float, float], float]
 """A time such as "03:10", given the first and last recorded, and one that it should precede."""
 _PROFILE = ".xplane.pb"
@@ -72,7 +71,7 @@ def models_in(
 
 
 def models_from_paths(
-    paths: list[Path],
+    given: Sequence[GivenLogdir],
     start_time: float | Moment | None = None,
     end_time: float | Moment | None = None,
     advance: Callable[[float], None] = lambda share: None,
@@ -80,9 +79,11 @@ def models_from_paths(
     """What `advance` is given adds up to 1. A folder's profiles count if it has no records."""
     if not (callable(start_time) or callable(end_time)):
         _check_times(start_time, end_time)
+    paths = list(map(as_logdir, given))
     named = ", ".join(map(str, paths))
-    profiles = [path for path in paths if path.name.endswith(_PROFILE) and not path.is_dir()]
-    others = [path for path in paths if path not in profiles]
+    copies = {path: local_copy(path, _is_profile) for path in paths if _is_profile(path.name)}
+    profiles = [copy for copy in copies.values() if not copy.is_dir()]
+    others = [path for path in paths if copies.get(path) not in profiles]
     for path in others:
         bring_up_to_date(path)
     files = list(dict.fromkeys(file for path in others for file in event_files(path)))
@@ -125,25 +126,29 @@ def _in_seconds(time: float | datetime | None, name: str) -> float | None:
     return None if time is None else as_float(time, name)
 
 
-def _as_paths(source: Any) -> list[Path]:
+def _as_paths(source: Any) -> list[GivenLogdir]:
     watched = hasattr(source, "aggregator")  # Iterating over that would use up the user's data.
     several = isinstance(source, list | tuple | set | Iterator) and not watched
-    paths = []
+    paths: list[GivenLogdir] = []
     for path in source if several else [source]:
-        if not isinstance(path, str | os.PathLike):
+        if not isinstance(path, str | os.PathLike | Url):
             raise TypeError(
                 "source must be an aggregator, a snapshot, a logdir or the paths of profiles, "
                 f"got a {type(source).__name__}{'; pass its .aggregator' * watched}"
             )
-        paths.append(Path(path))
+        paths.append(path)
     if not paths:
         raise ValueError("source holds no paths")
     return paths
 
 
-def _latest_profiles(folder: Path) -> list[Path]:
+def _is_profile(name: str) -> bool:
+    return name.endswith(_PROFILE)
+
+
+def _latest_profiles(folder: Logdir) -> list[Path]:
     """TensorFlow puts each capture, with a file for each host, in a folder named by its time."""
-    found = sorted(folder.rglob(f"*{_PROFILE}"))
+    found = sorted(local_copy(folder, _is_profile).rglob(f"*{_PROFILE}"))
     return [path for path in found if path.parent == found[-1].parent]
 
 

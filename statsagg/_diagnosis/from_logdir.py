@@ -19,7 +19,7 @@ from statsagg._diagnosis.model import PipelineModel
 from statsagg._diagnosis.record_index import History, Place
 from statsagg._schema.launches import is_launch_folder
 from statsagg._schema.places import is_rank, is_rank_folder, naturally
-from statsagg_writers import clean_text
+from statsagg_writers import clean_text, shown
 
 _TIMELINE_POINTS = 400
 _KEPT_MODELS = 4
@@ -72,7 +72,7 @@ def models_from_histories(
             if (model := models.get((host, name or FUNCTIONS))) is not None:
                 under_way = any(point.elements for point in history.progress if point.time <= start)
                 own = _own_launches(launches, host, name)
-                model = replace(model, timeline=_timeline(own), under_way=under_way, job=str(job))
+                model = replace(model, timeline=_timeline(own), under_way=under_way, job=shown(job))
                 model = replace(model, launches=own, diagnosed=history, logdir=histories)
                 if ended < restarted[job]:  # Only an earlier launch ran it.
                     model = replace(model, described=model.described._replace(replaced=True))

@@ -10,6 +10,7 @@ from statsagg._diagnosis.model import PipelineModel
 from statsagg._diagnosis.periods import periods_of
 from statsagg._diagnosis.report import Report, judgements_of
 from statsagg._schema.description import Role
+from statsagg_writers import shown
 
 _BLOCKS, _LEAST_BLOCKS = 8, 3  # Neighbouring periods are alike, so a run counts as a few long ones.
 _PERIOD_SECS = 0.05
@@ -50,7 +51,7 @@ def side_of(report: Report, size: float) -> Side:
     memory = [each.private_bytes for each in (model.main, *model.health.values())]
     received = model.elements + model.startup_elements
     return Side(
-        source=str(model.diagnosed.directory) if model.diagnosed else None,
+        source=shown(model.diagnosed.directory) if model.diagnosed else None,
         pipeline=report.pipeline,
         host=report.host,
         hosts=len(hosts),
@@ -64,7 +65,7 @@ def side_of(report: Report, size: float) -> Side:
         overall_throughput=received * size / model.job_secs if known else None,
         step_secs=model.step_secs / size if known else None,
         wait_fraction=report.wait_fraction if known else None,
-        device_idle_fraction=getattr(report, "device_idle_fraction", None),
+        device_idle_fraction=report.device_idle_fraction,
         startup_secs=model.startup_secs / max(1, model.epochs),
         memory_bytes=sum(filter(None, memory)) or None,
     )

@@ -169,8 +169,10 @@ def _examined(seen: _Seen, stall_is_told: bool) -> Culprit | None:
             "the input pipeline was not the cause."
         )
         return Culprit(evidence, "") if now > _SLOWER_STEP * was else None
+    if slow.lost_secs < _WAITING * slow.wait_secs:  # The device was busy meanwhile.
+        return None
     calls = (stage.durations_ns.max / 1e9 for stage in slow.stages if stage.durations_ns)
-    longest = max(slow.stalled_secs, 0.0, *calls, *(stall.secs for stall in slow.stalls))
+    longest = max([slow.stalled_secs, *calls, *(stall.secs for stall in slow.stalls)])
     cause = culprit(usual, slow)
     if 2 * longest < stretch.lost_secs:
         return cause

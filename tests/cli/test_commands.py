@@ -11,7 +11,6 @@ import pytest
 
 import statsagg as sa
 from statsagg._cli import demo
-from statsagg._cli.main import main
 from statsagg_writers import event_files
 from support.clock import simulated_time
 from support.events import scalars
@@ -32,14 +31,6 @@ def logdir(tmp_path_factory):
     with simulated_time(), sa.PushAggregator(path) as aggregator:
         list(sa.watch(dataset, aggregator=aggregator, name="[bold]train"))
     return path
-
-
-@pytest.fixture
-def command(capsys):
-    def run(*arguments):
-        return main(list(map(str, arguments))), *capsys.readouterr()
-
-    return run
 
 
 def test_the_verdict_comes_first_and_names_stay_text(command, logdir):

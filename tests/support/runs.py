@@ -1,0 +1,66 @@
+"""Real pipelines and real records, on a wall clock that only sleeping moves."""
+
+import contextlib
+import time
+from datetime import datetime
+
+import pytest
+
+import statsagg as sa
+from statsagg._core import clock
+from support.clock import simulated_time
+
+MIDNIGHT = datetime(2026, 3, 1).timestamp()
+PERIOD = 60
+_NEVER = 1e6
+
+
+@contextlib.contextmanager
+def _simulated_day(start):
+    with simulated_time(), pytest.MonkeyPatch.context() as patch:
+        now = clock.current().now
+        began = now()
+        patch.setattr(time, "time", lambda: start + now() - began)
+        yield
+
+
+def minute(count):
+    return pytest.approx(MIDNIGHT + count * PERIOD, abs=PERIOD / 2)
+
+
+def train(logdir, minutes, *, batch=2, start=0, name="train", epoch_minutes=None, **secs):
+    """Writes once a minute. Each of `secs` is a stage's time for an item, or that of the `step`.
+
+    It is a number, or a function of the minutes since the run began. Returns the aggregator.
+    """
+    first = MIDNIGHT + start * PERIOD
+
+    def age():
+        return (time.time() - first) / PERIOD
+
+    def sleeper(given):
+        def stage(item):
+            time.sleep(given(age()) if callable(given) else given)
+            return item
+
+        return stage
+
+    step, dataset = sleeper(secs.pop("step", 1.0)), sa.Dataset.range(10**9)
+    for stage, given in secs.items():
+        dataset = dataset.map(sleeper(given), name=stage)
+    with _simulated_day(first), sa.PushAggregator(logdir, _NEVER) as aggregator:
+        batches, written = sa.watch(dataset.batch(batch), aggregator=aggregator, name=name), 0
+        while written < minutes:
+            ends = min(minutes, written + (epoch_minutes or minutes))
+            for each in batches:
+                step(each)
+                if int(age()) > written:
+                    written = int(age())
+                    aggregator.flush()
+                if written >= ends:
+                    break
+    return aggregator
+
+
+def between(first, end, slow, usual=0.01):
+    return lambda age: slow if first <= age < end else usual
