@@ -11,7 +11,8 @@ from torch.utils.data import DataLoader
 
 import statsagg as sa
 from benchmarks.harness import Row
-from benchmarks.watch import Empty, Items, empty_function
+from benchmarks.calls import Empty, empty_function
+from benchmarks.loaders import Items
 
 EPOCHS, WARM_UP_EPOCHS, ITEMS, BATCH_SIZE = 1000, 200, 512, 32
 WRITES_PER_HOUR = 60  # Once the period has lengthened to a minute.
