@@ -63,8 +63,6 @@ def to_tensor(image: Image.Image) -> torch.Tensor:
     return torch.from_numpy(np.array(image)).permute(2, 0, 1).float().div_(255)
 
 
-
-
 def write_photos(directory: Path) -> list[Path]:
     """JPEG files of about the size of ImageNet's."""
     noise, paths = np.random.default_rng(0), [directory / f"{n}.jpg" for n in range(64)]

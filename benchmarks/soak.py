@@ -10,8 +10,8 @@ from pathlib import Path
 from torch.utils.data import DataLoader
 
 import statsagg as sa
-from benchmarks.harness import Row
 from benchmarks.calls import Empty, empty_function
+from benchmarks.harness import Row
 from benchmarks.loaders import Items
 
 EPOCHS, WARM_UP_EPOCHS, ITEMS, BATCH_SIZE = 1000, 200, 512, 32

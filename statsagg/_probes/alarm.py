@@ -11,14 +11,18 @@ a read of a Linux timer, whose count of expiries, 1, the kernel writes over the 
 
 import ctypes
 import functools
-import itertools
+import operator
 import os
 import platform
+import signal
 import struct
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import repeat, starmap, takewhile
+
+from statsagg_writers import threads
 
 _SEARCHED_BYTES = 1 << 20  # The interpreter's state takes about a third of this.
 _WORD = struct.Struct("Q")
@@ -43,19 +47,20 @@ class Alarm:
         if self.prompt:
             _remember()
             _libc().prctl(_SET_TIMER_SLACK, ctypes.c_ulong(int(patience_secs * 1e9)), 0, 0, 0)
-            if os.readlink(f"/proc/self/fd/{self._timer}") != "anon_inode:[timerfd]":
+            if _libc().timerfd_settime(self._timer, 0, _expiry(0), None):
                 self.prompt = False  # Reading would take the job's data.
                 raise OSError("the job has closed its timer")
 
-    def sleep(self, secs: float) -> Iterator[object]:
-        """A chain of builtins, which sleeps when it is iterated."""
+    def sleep(self, *secs: float) -> Iterator[object]:
+        """Made of builtins. Each step of it sleeps for the next of those times."""
         if self._interval is None or not self.prompt:
-            return map(time.sleep, [secs])
-        expiry = struct.pack("4l", 0, 0, *divmod(max(1, int(secs * 1e9)), 10**9))
-        return itertools.chain(
-            itertools.starmap(_libc().timerfd_settime, [(self._timer, 0, expiry, None)]),
-            map(os.readv, [self._timer], [[self._interval]]),
-            map(_set_interval, _wanted),
+            return map(time.sleep, secs)
+        settings = [(self._timer, 0, _expiry(max(1, int(each * 1e9))), None) for each in secs]
+        return zip(
+            takewhile(operator.not_, starmap(_libc().timerfd_settime, settings)),
+            starmap(os.readv, repeat((self._timer, [self._interval]))),
+            map(_set_interval, map(_wanted.__getitem__, repeat(0))),
+            strict=False,
         )
 
     def close(self) -> None:
@@ -65,6 +70,20 @@ class Alarm:
             os.close(self._timer)
             if sys.getswitchinterval() < 2e-6:
                 _set_interval(_wanted[0])
+
+
+def start_thread(target: Callable[[], object]) -> None:
+    """For one that will make an `Alarm`. Raises RuntimeError if there is none to spare."""
+
+    def run() -> None:
+        if hasattr(signal, "pthread_sigmask"):  # The job's signals are for the job's threads.
+            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        with suppress(OSError):
+            ask_for_prompt_turns()
+        target()
+
+    prepare()
+    threads.start_unlisted(run)
 
 
 def prepare() -> None:
@@ -84,6 +103,10 @@ def ask_for_prompt_turns() -> None:
             "IIQiIQQQ", 48, os.SCHED_OTHER, 0, nice, 0, _SHORTEST_SLICE_NS, 0, 0
         )
         _libc().syscall(ctypes.c_long(number), ctypes.c_long(0), attributes, ctypes.c_long(0))
+
+
+def _expiry(nanoseconds: int) -> bytes:
+    return struct.pack("4l", 0, 0, *divmod(nanoseconds, 10**9))
 
 
 def _remember() -> None:

@@ -1,15 +1,16 @@
-"""Copies where each thread is, in one go.
+"""Copies where each thread is, in one go, after each of a series of sleeps.
 
 A sampler that ran Python code on waking could lose the GIL at once, and then find the threads
-further on. So this is a chain of builtins, which is built beforehand and runs when it is iterated.
+further on. So the whole series is made of builtin iterators, which are joined beforehand.
 """
 
+import functools
 import gc
 import operator
 import sys
 import time
 from collections.abc import Callable, Iterator
-from itertools import accumulate, chain, compress, repeat, starmap, takewhile
+from itertools import accumulate, chain, compress, repeat, starmap, takewhile, tee
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
@@ -17,8 +18,11 @@ from statsagg._probes.presence import Presence
 from statsagg._probes.timer import ThreadState, Timer
 
 _DEEPEST = 300
+_WORK = operator.attrgetter("timer", "presence")
 _OF_A_THREAD = operator.attrgetter("timer", "presence", "started", "usual_secs", "item")
 _OF_A_FRAME = operator.attrgetter("f_code", "f_lasti", "f_globals")
+_CODE = operator.attrgetter("f_code")
+_IS_INSIDE = functools.partial(operator.is_not, Presence.run.__code__)
 
 Frame = tuple[CodeType, int, dict[str, Any]]
 
@@ -26,7 +30,7 @@ Frame = tuple[CodeType, int, dict[str, Any]]
 class Seen(NamedTuple):
     thread: ThreadState
     frames: list[Frame]
-    """From the innermost."""
+    """From the innermost, up to where the pipeline was called."""
     timer: Timer | None
     presence: Presence | None
     started: float
@@ -34,48 +38,45 @@ class Seen(NamedTuple):
     item: int | None
 
 
-class Glimpse:
-    def __init__(self, threads: list[ThreadState]) -> None:
-        self._threads = threads
-        self._times: list[float] = []
-        self._states: list[Any] = []
-        self._stacks: list[list[Frame]] = [[] for _ in threads]
-
-    def after(self, sleep: Iterator[object]) -> Iterator[object]:
-        innermost: dict[int, FrameType] = {}
-        collecting: list[bool] = []
-        steps: list[Iterator[object]] = [
-            map(self._times.append, _once(time.perf_counter)),
-            sleep,
-            map(self._times.append, _once(time.perf_counter)),
-            # Before Python 3.12, a collection inside `_current_frames` can deadlock the process:
-            # https://github.com/python/cpython/issues/106883
-            map(collecting.append, _once(gc.isenabled)),
-            _once(gc.disable),
-            map(innermost.update, _once(sys._current_frames)),
-            map(self._states.append, map(_OF_A_THREAD, self._threads)),
-        ]
-        for thread, stack in zip(self._threads, self._stacks, strict=True):
-            path: Any = chain(map(innermost.get, [thread.ident]), repeat("f_back", _DEEPEST))
-            steps.append(
-                map(stack.append, map(_OF_A_FRAME, takewhile(bool, accumulate(path, getattr))))
-            )
-        steps.append(starmap(gc.enable, compress([()], collecting)))
-        return chain(*steps, _once(innermost.clear))  # Frames hold the job's data.
-
-    @property
-    def times(self) -> list[float]:
-        """Before the sleep, and after it."""
-        return self._times
-
-    def at_work(self) -> list[Seen]:
-        found = zip(self._threads, self._stacks, self._states, strict=True)
-        return [
-            Seen(thread, stack, *state)
-            for thread, stack, state in found
-            if stack and any(state[:2])
-        ]
+class Glimpse(NamedTuple):
+    time: float
+    at_work: list[Seen]
 
 
-def _once(function: Callable[[], Any]) -> Iterator[Any]:
-    return starmap(function, [()])
+def glimpses(threads: list[ThreadState], sleeps: Iterator[object], most: int) -> list[Glimpse]:
+    """One after each step of `sleeps`."""
+    innermost: dict[int, FrameType] = {}
+    stacks = [[_stack(thread, innermost) for _ in range(most)] for thread in threads]
+    # Before Python 3.12, a collection inside `_current_frames` can deadlock the process:
+    # https://github.com/python/cpython/issues/106883
+    collecting, was_collecting = tee(_calls(gc.isenabled))
+    steps: list[Iterator[Any]] = [
+        sleeps,
+        _calls(time.perf_counter),
+        collecting,
+        _calls(gc.disable),
+        map(innermost.update, _calls(sys._current_frames)),
+        *(map(_OF_A_THREAD, repeat(thread)) for thread in threads),
+        # Frames hold the job's data, so whatever has held one is dropped at once.
+        *(map(list, _calls(each.pop)) for each in stacks),
+        _calls(innermost.clear),
+        map(next, map([repeat(None), _calls(gc.enable)].__getitem__, was_collecting)),
+    ]
+    found = []
+    for _, when, _, _, _, *copies in list(zip(*steps, strict=False)):
+        seen = zip(threads, copies[len(threads) :], copies, strict=False)
+        at_work = [Seen(thread, stack, *state) for thread, stack, state in seen if stack]
+        found.append(Glimpse(when, at_work))
+    return found
+
+
+def _stack(thread: ThreadState, innermost: dict[int, FrameType]) -> Iterator[Frame]:
+    """Empty unless the thread is working for a pipeline, as a training step's stack is deep."""
+    ident_or_zero = map(thread.ident.__mul__, map(any, map(_WORK, [thread])))
+    path: Any = chain(map(innermost.get, ident_or_zero), repeat("f_back", _DEEPEST))
+    frames, again = tee(takewhile(bool, accumulate(path, getattr)))
+    return map(_OF_A_FRAME, compress(frames, takewhile(_IS_INSIDE, map(_CODE, again))))
+
+
+def _calls(function: Callable[[], Any]) -> Iterator[Any]:
+    return starmap(function, repeat(()))

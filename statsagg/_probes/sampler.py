@@ -5,15 +5,12 @@ It also notices stalls, and reads the process's vitals. It ends when no pipeline
 
 from __future__ import annotations
 
-import _thread
 import functools
 import os
 import random
-import signal
 import time
-from collections import Counter, deque
+from collections import Counter
 from contextlib import suppress
-from itertools import chain
 
 from statsagg._core import tags
 from statsagg._core.pull import store_of
@@ -21,20 +18,25 @@ from statsagg._core.recorders import Recorder
 from statsagg._core.series import Key
 from statsagg._probes import alarm, collector, stacks
 from statsagg._probes.fuse import Fuse
-from statsagg._probes.glimpse import Glimpse, Seen
+from statsagg._probes.glimpse import Seen, glimpses
 from statsagg._probes.presence import Presence, open_presences
 from statsagg._probes.scope import Scope
 from statsagg._probes.stalls import StallWatch
-from statsagg._probes.timer import ThreadState, all_threads
+from statsagg._probes.timer import all_threads
 from statsagg._probes.vitals import Vitals
 from statsagg._schema.samples import Site
 
-# 120 samples find the top line, and 800 give each share to within 5 points.
+# 120 samples find the top line, and 700 give each share to within 5 points.
 _FIRST_SECS, _FIRST_GAP_SECS = 1.5, 0.01
-_YOUNG_SECS, _YOUNG_GAP_SECS = 20, 0.025
-_LONGEST_GAP_SECS = 0.25  # So that stalls are seen.
-_CPU_SHARE = 0.002  # Of a core, once the run is no longer young.
-_BURST_SECS = 0.1  # Samples are read together, as a thread that wakes finds cold caches.
+_YOUNG_SECS, _YOUNG_GAP_SECS = 20, 0.03
+_GAPS_IN_AN_AGE = 300  # From then on. Shares keep about the error that they have by then.
+_LONGEST_GAP_SECS = 0.5  # So that stalls are seen.
+# Where fewer samples than this find work, as in a loop that only waits for workers, they thin out.
+_LEAST_AT_WORK, _MOST_THINNING = 0.15, 10
+# A thread that wakes finds cold caches, so samples are read in bursts. A worker that ends takes its
+# last burst with it, so they start short.
+_SHORTEST_BURST_SECS, _BURSTS_IN_AN_AGE, _LONGEST_BURST_SECS = 0.05, 6, 1.0
+_LONGEST_BURST = 24  # Reading more would hold the GIL for over a millisecond.
 _PATIENCE = 1 / 4  # Of the usual wait for the GIL, which native calls make long.
 _LEAST_PATIENCE_SECS, _MOST_PATIENCE_SECS = 20e-6, 2e-3
 _FREE_SITES, _MOST_SITES = 300, 1000
@@ -57,12 +59,12 @@ def _start(presence: Presence) -> None:
         return
     presence.is_sampled = True
     collector.watch()
-    if _sampler is None:
-        alarm.prepare()
+    if _sampler is not None:
+        _sampler.end_burst()
+    else:
         _sampler = sampler = _Sampler()
         try:
-            # Not `threading`'s: debuggers and coverage trace those, and jobs count them.
-            _thread.start_new_thread(sampler.run, ())
+            alarm.start_thread(sampler.run)
         except RuntimeError:
             _sampler = None
             raise
@@ -99,17 +101,20 @@ class _Sampler:
         self._counters: dict[tuple[str, Key], _Counters] = {}
         self._stalls = StallWatch()
         self._jitter = random.Random()  # Our own, so that the job's random sequence is untouched.
-        self._burst = 1
-        self._delay = self._cost = 0.0  # Of a usual sample.
+        self._born = time.perf_counter()
+        self._going_on: list[bool] = []
+        self._delay, self._at_work = 0.0, 2 * _LEAST_AT_WORK  # Of recent samples.
+
+    def end_burst(self) -> None:
+        """A new pass may need samples more often, and of other threads."""
+        self._going_on.clear()
 
     def run(self) -> None:
         global _sampler
-        if hasattr(signal, "pthread_sigmask"):  # The job's signals are for the job's threads.
-            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         try:
-            alarm.ask_for_prompt_turns()
-            while gaps := list(map(self._gap_for, _sampled())):
-                self._take_turn(min(_LONGEST_GAP_SECS, *gaps))
+            while gaps := list(map(_gap_for, _sampled())):
+                thinning = _LEAST_AT_WORK / max(self._at_work, _LEAST_AT_WORK / _MOST_THINNING)
+                self._take_turn(min(_LONGEST_GAP_SECS, min(gaps) * max(1.0, thinning)))
         except Exception as error:
             for presence in _sampled():
                 presence.is_sampled = False
@@ -123,54 +128,45 @@ class _Sampler:
             sample(presence)
 
     def _take_turn(self, gap: float) -> None:
-        cpu, threads = time.thread_time(), [each for each in all_threads() if each.started]
-        naps = [gap * self._jitter.uniform(0.5, 1.5) for _ in range(self._burst)]
-        glimpses = [(Glimpse(threads), secs) for secs in naps]
+        secs = max(_SHORTEST_BURST_SECS, (time.perf_counter() - self._born) / _BURSTS_IN_AN_AGE)
+        count = min(_LONGEST_BURST, round(min(secs, _LONGEST_BURST_SECS) / (gap + self._delay)))
+        naps = [gap * (0.5 + self._jitter.random()) for _ in range(max(1, count))]
+        self._going_on[:] = [True] * len(naps)
         self.alarm.ready(
             min(_MOST_PATIENCE_SECS, max(_LEAST_PATIENCE_SECS, _PATIENCE * self._delay))
         )
-        deque(chain(*[each.after(self.alarm.sleep(secs)) for each, secs in glimpses]), maxlen=0)
-        each_secs = (glimpses[-1][0].times[1] - glimpses[0][0].times[0]) / len(naps)
-        self._burst = max(1, min(2 * len(naps), round(_BURST_SECS / each_secs)))
+        sleeps = zip(self._going_on, self.alarm.sleep(*naps), strict=False)
+        threads, before = [each for each in all_threads() if each.started], time.perf_counter()
+        taken = glimpses(threads, sleeps, len(naps))
         collections = collector.record()
-        for glimpse, secs in glimpses:
-            due, woke = glimpse.times[0] + secs, glimpse.times[1]
+        for (woke, at_work), nap in zip(taken, naps, strict=False):
+            due, before = before + nap, woke
             delay = max(0.0, woke - due)  # It was kept waiting by the very line that it finds.
-            self._delay += (min(delay, _LONGEST_GAP_SECS) - self._delay) / 8
             collecting = {
                 each.thread: each.stage for each in collections if each.began <= due <= each.ended
             }
-            found = (
-                self._sample(seen, gap + delay, woke, collecting.get(seen.thread))
-                for seen in glimpse.at_work()
-            )
-            self._stalls.keep_only(set(filter(None, found)))
-        self._cost += ((time.thread_time() - cpu) / len(naps) - self._cost) / 8
+            working = {
+                seen.thread
+                for seen in at_work
+                if self._sample(seen, gap + delay, woke, collecting.get(seen.thread))
+            }
+            self._stalls.keep_only(working)
+            self._delay += (min(delay, _LONGEST_GAP_SECS) - self._delay) / 8
+            self._at_work += (bool(working) - self._at_work) / 16
         for presence in _sampled():
             if presence.on_sample is not None:
                 presence.on_sample()
 
-    def _gap_for(self, presence: Presence) -> float:
-        age = time.time() - presence.scope.began
-        if age < _YOUNG_SECS:
-            return presence.sparseness * (_FIRST_GAP_SECS if age < _FIRST_SECS else _YOUNG_GAP_SECS)
-        return max(
-            presence.sparseness * _YOUNG_GAP_SECS * age / _YOUNG_SECS, self._cost / _CPU_SHARE
-        )
-
-    def _sample(
-        self, seen: Seen, secs: float, when: float, collector_stage: str | None
-    ) -> ThreadState | None:
-        """The thread, if it was working for a pipeline."""
+    def _sample(self, seen: Seen, secs: float, when: float, collector_stage: str | None) -> bool:
+        """Whether the thread was working for a pipeline."""
         timer, presence = seen.timer, seen.presence
         scope = inside.scope if (inside := timer or presence) else None
         if scope is None or not scope.pipeline or not (store := store_of(scope.aggregator)):
-            return None
-        stack = stacks.stack_below(seen.frames, Presence.run.__code__)
-        names = (frame.function.name for frame in stack)
+            return False
+        stage = collector_stage or (timer.stage.name if timer else "")
+        site, names, _ = stacks.place_of(seen.frames, presence is not None, stage)
         if timer is None and presence and (not presence.is_sampled or presence.is_idle(names)):
-            return None
-        site = stacks.site_of(stack, collector_stage or (timer.stage.name if timer else ""))
+            return False
         if collector_stage and "gc.collect" not in (*site.path, site.line.source.partition("(")[0]):
             site = Site(collector_stage)  # The line that sets off a collection is not its cause.
         key = store.identity, scope.key
@@ -181,8 +177,15 @@ class _Sampler:
             if not self.alarm.prompt:
                 scope.note(_BIASED, warn=False)
         self._counters[key].add(site, secs)
-        self._stalls.consider(seen, when, scope, site, stack)
-        return seen.thread
+        self._stalls.consider(seen, when, scope, site)
+        return True
+
+
+def _gap_for(presence: Presence) -> float:
+    age = time.time() - presence.scope.began
+    if age < _YOUNG_SECS:
+        return presence.sparseness * (_FIRST_GAP_SECS if age < _FIRST_SECS else _YOUNG_GAP_SECS)
+    return presence.sparseness * age / _GAPS_IN_AN_AGE
 
 
 def _sampled() -> list[Presence]:

@@ -61,26 +61,46 @@ class _Call(NamedTuple):
 Stack = list[_Call]
 """From the innermost call."""
 
+
+class Place(NamedTuple):
+    site: Site
+    functions: tuple[str, ...]
+    codes: tuple[CodeType, ...]
+    """Holding them keeps their ids from being reused."""
+
+
+_places: dict[object, Place] = {}
 _functions: dict[int, _Function] = {}
 _lines: dict[tuple[int, int], Line] = {}
 _native_callees: dict[tuple[int, int], str | None] = {}
 
 
-def stack_below(frames: list[Frame], root: CodeType) -> Stack:
-    """Up to the nearest call of `root`, or else the outermost of ours."""
+def stack_of(frames: list[Frame], whole: bool) -> Stack:
+    """Unless it is `whole` the pipeline's, that begins at the outermost call of ours."""
     stack: Stack = []
     inside = len(frames)
     for code, offset, names in frames:
-        if code is root:
-            return stack
         function = _functions.get(id(code)) or _learn(code, str(names.get("__name__")))
         stack.append(_Call(names, function, offset))
-        if function.owner is Owner.FOLDED and function.name.startswith("statsagg."):
+        if not whole and function.owner is Owner.FOLDED and function.name.startswith("statsagg."):
             inside = len(stack)
     return stack[:inside]
 
 
-def site_of(stack: Stack, stage: str) -> Site:
+def place_of(frames: list[Frame], whole: bool, stage: str) -> Place:
+    """The same few stacks come up again and again, so each is read once."""
+    codes, offsets, _ = zip(*frames, strict=True)
+    key = stage, whole, machine.stores_source(), offsets, *map(id, codes)
+    if (place := _places.get(key)) is None:
+        if len(_places) >= _CACHED:
+            _places.clear()
+        stack = stack_of(frames, whole)
+        names = tuple(call.function.name for call in stack)
+        place = _places[key] = Place(_site_of(stack, stage), names, codes)
+    return place
+
+
+def _site_of(stack: Stack, stage: str) -> Site:
     """The user's innermost line. With none, the library that was called first stands in."""
     shown = [call for call in stack if call.function.owner is not Owner.FOLDED]
     if len(shown) > 1 and shown[0] is stack[0] and _is_at_entry(shown[0]):

@@ -29,9 +29,7 @@ class StallWatch:
         self._open: dict[ThreadState, _Open] = {}
         self._count = 0
 
-    def consider(
-        self, seen: Seen, when: float, scope: Scope, site: Site, stack: stacks.Stack
-    ) -> None:
+    def consider(self, seen: Seen, when: float, scope: Scope, site: Site) -> None:
         secs, known = when - seen.started, self._open.get(seen.thread)
         if known is not None and known.started != seen.started:
             self._open.pop(seen.thread).ongoing.add(0.0)
@@ -50,7 +48,7 @@ class StallWatch:
                 worker,
                 seen.item,
                 site,
-                stacks.lines_of(stack),
+                stacks.lines_of(stacks.stack_of(seen.frames, seen.presence is not None)),
                 scope.phase.starting,
             )
             recorders = (

@@ -1,6 +1,7 @@
 """Reads a process's memory, descriptors, threads and limits, less often as it ages."""
 
 import itertools
+import math
 import os
 import shutil
 import sys
@@ -22,15 +23,18 @@ from statsagg._probes.fuse import Fuse
 from statsagg._probes.scope import Scope
 from statsagg_writers import clean_text
 
-_FIRST_SECS = 0.2  # A process that ends sooner is not worth a reading of several milliseconds.
-_GAP_FOR_AGE, _LONGEST_GAP_SECS = 0.4, 60.0
-_EARLY_READINGS, _EARLY_CPU_SHARE, _CPU_SHARE = 6, 0.02, 0.001
+_FIRST_SECS = 0.2  # A process that ends sooner is not worth a reading.
+_GAP_FOR_AGE, _LONGEST_GAP_SECS = 0.6, 60.0
 _YOUNG_SECS = 10
+# To say how much a worker still shares with its parent, the kernel goes through all its pages, at
+# about 25 ms a gigabyte. So that is asked often only while the worker keeps copying them.
+_CPU_SHARE, _CPU_SHARE_WHILE_COPYING, _COPIED_BYTES = 0.0003, 0.02, 2e6
+_WORTH_FOLLOWING = {tags.PRIVATE_MEMORY: 20e6, tags.OPEN_FILES: 5}
 _KEPT_READINGS = 64
-_WORTH_FOLLOWING = {tags.PRIVATE_MEMORY: 5e6, tags.OPEN_FILES: 5}
+_UNREADABLE = psutil.Error, AttributeError, OSError  # Not on every system, nor at a limit.
 _SHARED_MEMORY = "/dev/shm"
 
-_pools: tuple[int, Any] = 0, None
+_pools: tuple[object, Any] = None, None
 _of_stores: "weakref.WeakKeyDictionary[Store, dict[str, Vitals]]" = weakref.WeakKeyDictionary()
 
 
@@ -62,7 +66,9 @@ class Vitals:
         self._name, self._born = name, time.monotonic()
         young = time.time() - run_began < _YOUNG_SECS  # Or short-lived workers would cost for good.
         self._due = self._born + (_FIRST_SECS if young else _YOUNG_SECS / 5)
-        self._readings = 0 if young else _EARLY_READINGS
+        self._walk_due = 0.0
+        self._inherited, self._least_inherited = 0.0, math.inf
+        self._limits_due = 0.0
         self._pools_due = 0.0
         self._trends = {tags.PRIVATE_MEMORY: Trend(), tags.OPEN_FILES: Trend()}
         self._fuse: Fuse | None = None
@@ -83,25 +89,40 @@ class Vitals:
         return self._fuse
 
     def _read(self, scope: Scope) -> None:
-        now, cpu, process = time.monotonic(), time.thread_time(), psutil.Process()
-        readings: dict[str, float] = {tags.THREADS: process.num_threads(), **_limits()}
-        with suppress(
-            psutil.Error, AttributeError, OSError
-        ):  # Not on every system, nor at a limit.
+        now, process = time.monotonic(), psutil.Process()
+        wait = min(_LONGEST_GAP_SECS, max(_FIRST_SECS, _GAP_FOR_AGE * (now - self._born)))
+        self._due = now + wait
+        readings: dict[str, float] = {tags.THREADS: process.num_threads()}
+        with suppress(*_UNREADABLE):
             readings[tags.OPEN_FILES] = process.num_fds()
-            readings[tags.PRIVATE_MEMORY] = process.memory_full_info().uss
-        rising = False
+        with suppress(*_UNREADABLE):
+            readings[tags.PRIVATE_MEMORY] = self._private_bytes(process, now)
+        with suppress(OSError):
+            readings[tags.SHM_LIMIT], readings[tags.SHM_USED], _ = shutil.disk_usage(_SHARED_MEMORY)
         for measure in self._trends.keys() & readings.keys():
             trend = self._trends[measure].add(now, readings[measure])
-            rising |= trend[0] > _WORTH_FOLLOWING[measure]
             for label, value in zip((tags.RISE, tags.RISE_A_SECOND), trend, strict=True):
                 self._gauge(scope, measure, label).add(value)
+            if trend[0] > _WORTH_FOLLOWING[measure]:
+                self._limits_due = now
+        if now >= self._limits_due:
+            self._limits_due = now + _LONGEST_GAP_SECS / 2
+            readings |= _limits(process)
         for measure, value in readings.items():
             self._gauge(scope, measure).add(value)
-        self._readings += 1
-        share = _EARLY_CPU_SHARE if self._readings < _EARLY_READINGS or rising else _CPU_SHARE
-        wanted = min(_LONGEST_GAP_SECS, max(_FIRST_SECS, _GAP_FOR_AGE * (now - self._born)))
-        self._due = now + max(wanted, (time.thread_time() - cpu) / share)
+
+    def _private_bytes(self, process: psutil.Process, now: float) -> float:
+        """What a process has allocated is cheap to read. A worker has inherited part of that."""
+        memory = process.memory_info()
+        allocated = float(memory.rss - getattr(memory, "shared", 0))
+        if self._name != tags.MAIN and now >= self._walk_due:
+            cpu = time.thread_time()
+            self._inherited = allocated - process.memory_full_info().uss
+            copying = self._inherited < self._least_inherited - _COPIED_BYTES
+            self._least_inherited = min(self._least_inherited, self._inherited)
+            share = _CPU_SHARE_WHILE_COPYING if copying else _CPU_SHARE
+            self._walk_due = now + (time.thread_time() - cpu) / share
+        return max(0.0, allocated - self._inherited)
 
     def _read_pools(self, scope: Scope) -> None:
         sizes: dict[str, int] = {}
@@ -132,21 +153,27 @@ def of_the_main_process(scope: Scope) -> Vitals:
 
 
 def native_pools() -> Any:
-    """Finding them takes milliseconds, so it is done after imports only, and forks inherit it."""
+    """Finding them takes milliseconds, so it is done after libraries load, and forks inherit it."""
     global _pools
-    if _pools[0] != len(sys.modules):
-        _pools = len(sys.modules), threadpoolctl.ThreadpoolController()
+    if _pools[0] != (loaded := _libraries_loaded()):
+        _pools = loaded, threadpoolctl.ThreadpoolController()
     return _pools[1]
 
 
-def _limits() -> dict[str, float]:
+def _libraries_loaded() -> object:
+    """What changes when another is: their size on Linux, and elsewhere the number of modules."""
+    with suppress(OSError), open("/proc/self/status", "rb", buffering=0) as status:
+        if size := status.read(4096).partition(b"VmLib:")[2].partition(b"\n")[0]:
+            return size
+    return len(sys.modules)
+
+
+def _limits(process: psutil.Process) -> dict[str, float]:
     memory, (limit, used) = psutil.virtual_memory(), machine.cgroup_memory()
     found = {
         tags.MEMORY_LIMIT: min(limit, memory.total),
         tags.MEMORY_LEFT: min(limit - used, memory.available),
     }
-    with suppress(AttributeError, OSError):
-        found[tags.OPEN_FILES_LIMIT] = psutil.Process().rlimit(psutil.RLIMIT_NOFILE)[0]
-    with suppress(OSError):
-        found[tags.SHM_LIMIT], found[tags.SHM_USED], _ = shutil.disk_usage(_SHARED_MEMORY)
+    with suppress(*_UNREADABLE):
+        found[tags.OPEN_FILES_LIMIT] = process.rlimit(psutil.RLIMIT_NOFILE)[0]
     return found

@@ -194,7 +194,9 @@ def test_a_stall_is_placed_while_it_lasts_and_stays_on_record(tmp_path, wrap):
     rows = wrap(Hanging(until_released, 40))
     watched = sa.watch(DataLoader(rows, 2, num_workers=2, collate_fn=len), tmp_path)
     with watched.aggregator, ThreadPoolExecutor(1) as pool:
-        pool.submit(list, watched)
+        batches = iter(watched)
+        watched.aggregator.flush()  # So that there is a file to read.
+        pool.submit(list, batches)
         try:
             [live] = wait_until(lambda: sa.diagnose(tmp_path).to_dict()["stalls"])
             report = sa.diagnose(tmp_path)

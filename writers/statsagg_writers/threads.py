@@ -5,6 +5,7 @@ stays held in the child. A child uses none of our threads' locks, so the warning
 they are the only others. A job with threads of its own gets it as before.
 """
 
+import _thread
 import os
 import sys
 import threading
@@ -15,29 +16,40 @@ from collections.abc import Callable
 _MESSAGE = r"This process \(pid=\d+\) is multi-threaded, use of fork"
 _running: set[int] = set()
 _ended: deque[int] = deque(maxlen=16)  # The system lists a thread for a moment longer than Python.
-_starting: set[threading.Thread] = set()
+_starting: set[object] = set()
 
 
 def start(target: Callable[[], object], name: str) -> threading.Thread:
     """A daemon thread. Raises RuntimeError if there is none to spare, or Python is exiting."""
-
-    def run() -> None:
-        _running.add(identity := threading.get_native_id())
-        _starting.discard(thread)
-        try:
-            target()
-        finally:
-            _ended.append(identity)
-            _running.discard(identity)
-
-    thread = threading.Thread(target=run, name=name, daemon=True)
-    _starting.add(thread)
-    try:
-        thread.start()
-    except RuntimeError:
-        _starting.discard(thread)
-        raise
+    token = object()
+    thread = threading.Thread(target=_run, args=(target, token), name=name, daemon=True)
+    _launch(token, thread.start)
     return thread
+
+
+def start_unlisted(target: Callable[[], object]) -> None:
+    """Likewise, but not one of `threading`'s: debuggers and coverage trace those."""
+    token = object()
+    _launch(token, lambda: _thread.start_new_thread(_run, (target, token)))
+
+
+def _launch(token: object, begin: Callable[[], object]) -> None:
+    _starting.add(token)
+    try:
+        begin()
+    except RuntimeError:
+        _starting.discard(token)
+        raise
+
+
+def _run(target: Callable[[], object], token: object) -> None:
+    _running.add(identity := threading.get_native_id())
+    _starting.discard(token)
+    try:
+        target()
+    finally:
+        _ended.append(identity)
+        _running.discard(identity)
 
 
 def _has_other_threads() -> bool:

@@ -108,7 +108,7 @@ class _Batches:
                 self._starting(Starting.WORKERS, born - plan.made_at)
                 self._starting(Starting.WORKER_INIT, began - born)
             plan.worker.begin_epoch()
-            self._presence.sparseness = max(1.0, info.num_workers / 2)
+            self._presence.sparseness = max(1.0, 0.75 * info.num_workers)
         own = self._worker = plan.worker
         self._item = own.item if own else DISCARD
         self._vitals = own.vitals if own else vitals.of_the_main_process(scope)
