@@ -6,22 +6,44 @@ the free slots, and two areas for what has been folded. A fold fills the area th
 then advances the generation to an odd number, which makes that area current and the samples void
 in one store. Clearing the samples makes it even again. So a writer that is killed at any instant
 leaves every sample counted once, and a reader never waits for a writer.
+
+Arm may show one core's stores to another out of order. So the generation changes between fences,
+and a reader takes an area only if it fits its checksum.
 """
+
+import threading
+import zlib
+from collections.abc import Callable
 
 import numpy as np
 
 from statsagg._core import clock
 from statsagg._core.histogram import EMPTY, Histogram, combine, counts_of, histogram_of
-from statsagg._core.series import Kind, Reading, Value
+from statsagg._core.series import Kind, Reading, Series, Value
 from statsagg_writers.buckets import LIMITS, Floats
 
 SAMPLES = 4096
 _GENERATION, _SCALE, _FIRST_SAMPLE = range(3)
-_TOTALS = 8
+_CHECKSUM, _LENGTH, _TOTALS = 0, 8, 9
+_MOST_TORN_VIEWS = 100
 _AREA = _TOTALS + len(LIMITS)
 _FIRST_AREA = _FIRST_SAMPLE + SAMPLES
 
 LENGTHS = {Kind.HISTOGRAM: _FIRST_AREA + 2 * _AREA, Kind.SCALAR: 2, Kind.COUNTER: 1, Kind.STALL: 1}
+
+Reader = Callable[[Series, Floats], Value | None]
+
+
+class TornView(Exception):
+    """Another process's stores have reached this core only in part."""
+
+
+def fence() -> None:
+    """Other cores see what came before this first. Python has a barrier only inside its locks."""
+    lock = threading.Lock()
+    lock.acquire()
+    lock.release()
+    lock.acquire()
 
 
 def samples(block: Floats) -> Floats:
@@ -40,15 +62,30 @@ def fold(block: Floats, extra: Histogram = EMPTY) -> None:
     """Move the samples, and `extra`, into the totals. Only the block's writer may call this."""
     _clear_void_samples(block)  # In case Ctrl-C cut the last fold short.
     total = combine(_read_histogram(block), extra)
-    area = _area(block, int(block[_GENERATION]) + 1)
+    generation = int(block[_GENERATION]) + 1
+    area = _area(block, generation)
     first, counts = counts_of(total)
-    area[:_TOTALS] = (
+    area[_CHECKSUM + 1 : _TOTALS] = (
         *(total.count, total.sum, total.min, total.max, total.sum_squares, total.non_finite),
         *(first, len(counts)),
     )
     area[_TOTALS : _TOTALS + len(counts)] = counts
-    block[_GENERATION] += 1
+    area[_CHECKSUM] = _checksum(area, generation)
+    _advance(block)
     _clear_void_samples(block)
+
+
+def read_series(series: Series, block: Floats) -> Value | None:
+    return read(series.kind, block)
+
+
+def read_totals(kind: Kind, block: Floats) -> Value | None:
+    """Quicker than `read`, as a histogram comes with only its count and sum."""
+    if kind is not Kind.HISTOGRAM:
+        return read(kind, block)
+    folded, recent = _copy(block)
+    with np.errstate(all="ignore"):
+        return Histogram(folded.count + len(recent), folded.sum + float(recent.sum()))
 
 
 def read(kind: Kind, block: Floats) -> Value | None:
@@ -72,27 +109,51 @@ def _area(block: Floats, generation: int) -> Floats:
 def _clear_void_samples(block: Floats) -> None:
     if block[_GENERATION] % 2:
         samples(block).fill(np.nan)
-        block[_GENERATION] += 1
+        _advance(block)
+
+
+def _advance(block: Floats) -> None:
+    fence()
+    block[_GENERATION] += 1
+    fence()
+
+
+def _checksum(area: Floats, generation: int) -> int:
+    """It starts from the number of the fold, so that what an older fold left does not pass."""
+    used = area[: _TOTALS + int(area[_LENGTH])]
+    return zlib.crc32(used[_CHECKSUM + 1 :].data, (generation + 1) // 2 % 2**32)
 
 
 def _read_histogram(block: Floats) -> Histogram:
-    while True:  # Repeats only if the writer finished a fold during the copy.
+    folded, recent = _copy(block)
+    return combine(folded, histogram_of(recent)) if len(recent) else folded
+
+
+def _copy(block: Floats) -> tuple[Histogram, Floats]:
+    """What has been folded, and the samples since."""
+    torn_views = 0
+    while torn_views < _MOST_TORN_VIEWS:
         generation = int(block[_GENERATION])
+        fence()
         # Bytes are copied under the GIL, so a thread of this process cannot keep us retrying.
         area, raw = _area(block, generation).tobytes(), samples(block).tobytes()
-        if block[_GENERATION] == generation:
-            break
-    folded = _parse_area(np.frombuffer(area))
-    if generation % 2:
-        return folded
-    recent = np.frombuffer(raw)
-    filled = recent == recent
-    recent = recent if filled.all() else recent[filled]
-    return combine(folded, histogram_of(recent * block[_SCALE]))
+        fence()
+        if block[_GENERATION] != generation:  # The writer finished a fold during the copy.
+            continue
+        if (folded := _parse_area(np.frombuffer(area), generation)) is not None:
+            recent = np.frombuffer(b"" if generation % 2 else raw)
+            return folded, recent[recent == recent] * block[_SCALE]
+        torn_views += 1
+    raise TornView
 
 
-def _parse_area(area: Floats) -> Histogram:
-    count, total, low, high, squares, non_finite, first, length = area[:_TOTALS].tolist()
+def _parse_area(area: Floats, generation: int) -> Histogram | None:
+    """None if it is torn."""
+    if not generation:
+        return EMPTY
+    checksum, count, total, low, high, squares, non_finite, first, length = area[:_TOTALS].tolist()
+    if checksum != _checksum(area, generation):
+        return None
     if not count and not non_finite:
         return EMPTY
     counts = area[_TOTALS : _TOTALS + int(length)].copy()

@@ -15,6 +15,14 @@ def _core_queue() -> tuple[float, float] | None:
     return int(running) / 1e9, int(queued) / 1e9
 
 
+_WALL_OFFSET = time.time() - time.monotonic()
+
+
+def steady_wall() -> float:
+    """Seconds since the epoch, which go on rising if the system's clock is set back."""
+    return max(time.time(), _WALL_OFFSET + time.monotonic())
+
+
 class Clock(NamedTuple):
     """All in seconds."""
 

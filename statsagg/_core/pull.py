@@ -86,6 +86,14 @@ class PullAggregator(StatsAggregator, Displayable):
     def snapshot(self) -> Snapshot:
         return snapshot_of(self._store)
 
+    def metrics(self) -> dict[str, float]:
+        """Finite numbers about the time since the last call, for W&B, MLflow and the like.
+
+        They are each pipeline's wait, pace and stage times, and the statistics that you named.
+        One that nothing was recorded for in that time is left out.
+        """
+        return self._store.metrics()
+
     def _named(self, known: dict[Any, Recorder], kind: Kind, name: str, step: Any) -> Recorder:
         """This thread's recorder for a tag, after noting the step that the value comes with."""
         if step is not None:

@@ -7,10 +7,10 @@ the number of writers at one time, not the number of threads or iterators that t
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterator
-from time import time
 from typing import Protocol
 
 from statsagg._core import blocks
+from statsagg._core.clock import steady_wall
 from statsagg._core.histogram import EMPTY, Histogram
 from statsagg._core.series import Kind
 from statsagg_writers.buckets import Floats
@@ -122,7 +122,7 @@ class _ScalarRecorder(BlockRecorder):
     def add(self, value: float) -> None:
         cells = self._cells or self._borrow()
         cells[1] = value
-        cells[0] = time()
+        cells[0] = steady_wall()
 
 
 class _CounterRecorder(BlockRecorder):

@@ -1,13 +1,15 @@
 """Stretches of memory that hold labelled blocks, so that another process can read them.
 
-An entry is the length of its label, the label (its series, pickled) and the block. The length is
-written last, so a reader sees whole entries only.
+An entry is the length of its label, the label's checksum, the label (its series, pickled) and the
+block. The length is written last, so a reader sees whole entries only.
 """
 
 import functools
 import mmap
 import pickle
-from collections.abc import Callable, Iterator
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
@@ -17,6 +19,9 @@ from statsagg_writers.buckets import Floats
 
 _SEGMENT_BYTES = 512 * 1024
 _WORD = 8
+_LENGTH, _CHECKSUM, _LABEL = range(3)
+
+Pairs = list[tuple[Series, Value]]
 
 
 def private_memory(size: int) -> mmap.mmap:
@@ -35,34 +40,58 @@ class Allocator:
         label = pickle.dumps(series)
         label += b" " * (-len(label) % _WORD)
         label_words = len(label) // _WORD
-        words = 1 + label_words + blocks.LENGTHS[series.kind]
+        words = _LABEL + label_words + blocks.LENGTHS[series.kind]
         if self._used + words > len(self._words):
             self._words, self._used = np.frombuffer(memory(max(_SEGMENT_BYTES, words * _WORD))), 0
         # Claimed in one step, since garbage collection can call this again from the lines below.
         segment, start, self._used = self._words, self._used, self._used + words
         entry = segment[start : start + words]
-        entry[1 : 1 + label_words] = np.frombuffer(label)
-        block = blocks.prepared(entry[1 + label_words :], series.kind, scale)
-        entry[0] = label_words
+        entry[_CHECKSUM] = zlib.crc32(label)
+        entry[_LABEL : _LABEL + label_words] = np.frombuffer(label)
+        block = blocks.prepared(entry[_LABEL + label_words :], series.kind, scale)
+        blocks.fence()
+        entry[_LENGTH] = label_words
         return block
 
 
-def read_segment(memory: mmap.mmap) -> Iterator[tuple[Series, Value]]:
-    words = np.frombuffer(memory, count=len(memory) // _WORD)
-    position = 0
-    while position < len(words) and words[position]:
-        start = position + 1 + int(words[position])
-        if start > len(words):  # The file was mapped while its writer was still growing it.
-            return
-        series = _parse_label(words[position + 1 : start].tobytes())
-        position = start + blocks.LENGTHS[series.kind]
-        if position > len(words):
-            return
-        if (value := blocks.read(series.kind, words[start:position])) is not None:
-            yield series, value
+class Contents:
+    """What a reader has seen of another process's segment. Not thread-safe."""
+
+    def __init__(self) -> None:
+        self._entries: dict[int, tuple[Series, slice]] = {}
+        self._end = 0
+        self._last: dict[blocks.Reader, Pairs] = {}
+
+    def read(self, memory: mmap.mmap, read: blocks.Reader = blocks.read_series) -> Pairs:
+        """The values that `read` gives. If a block is seen torn, those that it gave last time."""
+        words = np.frombuffer(memory, count=len(memory) // _WORD)
+        self._find_new_entries(words)
+        entries = list(self._entries.values())
+        with suppress(blocks.TornView):
+            values = ((series, read(series, words[place])) for series, place in entries)
+            self._last[read] = [(series, value) for series, value in values if value is not None]
+        return self._last.get(read, [])
+
+    @property
+    def last(self) -> Pairs:
+        """The last reading of everything."""
+        return self._last.get(blocks.read_series, [])
+
+    def _find_new_entries(self, words: Floats) -> None:
+        while (at := self._end) + _LABEL <= len(words) and (length := int(words[at + _LENGTH])):
+            blocks.fence()
+            start = at + _LABEL + length
+            label = words[at + _LABEL : start].tobytes()
+            if zlib.crc32(label) != words[at + _CHECKSUM]:  # Not all of it has arrived.
+                return
+            series = _parse_label(label)
+            end = start + blocks.LENGTHS[series.kind]
+            if end > len(words):  # The file was mapped while its writer was still growing it.
+                return
+            self._entries[at], self._end = (series, slice(start, end)), end
 
 
 @functools.lru_cache(maxsize=1024)
 def _parse_label(label: bytes) -> Series:
-    series: Series = pickle.loads(label)  # Only this user can write to the exchange.
+    series: Series = pickle.loads(label)  # Only this user's files are read.
     return series

@@ -16,11 +16,13 @@ from pathlib import Path
 
 import numpy as np
 
-from statsagg._core import blocks, exchange, segments
+from statsagg._core import blocks, exchange, metrics, segments
+from statsagg._core.children import Children
 from statsagg._core.notices import Notices
 from statsagg._core.places import with_fewer_places
 from statsagg._core.progress import in_pipeline
 from statsagg._core.recorders import DISCARD, RECORDERS, BlockRecorder, Loan, Recorder
+from statsagg._core.segments import Pairs
 from statsagg._core.series import EARLIER, Key, Kind, Series, Value, Values, add_into
 from statsagg._core.timeline import Timeline
 from statsagg_writers.buckets import Floats
@@ -54,6 +56,8 @@ class Store:
         self._recorders: dict[int, weakref.ref[BlockRecorder]] = {}
         self._start_empty()
         _stores[self.identity] = self
+        if not self.is_copy:
+            exchange.clear_up_now_and_at_exit(os.getpid())
 
     def _start_empty(self) -> None:
         self.timelines: dict[Key, Timeline] = {}
@@ -61,7 +65,8 @@ class Store:
         self._children_lock = threading.RLock()
         self._allocator = segments.Allocator()
         self._blocks: dict[Series, tuple[Floats, ...]] = {}
-        self._exchange: exchange.Share | None = None
+        self._children: Children | None = None
+        self._metrics = metrics.Metrics()
         self._totals: Values = {}
         """What finished children and dropped recorders left."""
         self._collected = False
@@ -82,7 +87,7 @@ class Store:
     def collect(self) -> Values:
         self.retire_idle_blocks()
         with self._children_lock:
-            running = self._read_children(running_too=True)
+            running = self._read_children(blocks.read_series)
             with self._lock:
                 self._totals = with_fewer_places(self._totals)
                 self._collected = not (running or self._blocks)
@@ -91,6 +96,16 @@ class Store:
         for series, owned in in_use.items():
             add_into(values, _read(series, owned))
         return values
+
+    def metrics(self) -> dict[str, float]:
+        read = metrics.read_if_wanted
+        with self._children_lock:  # It also keeps readings in order.
+            running = self._read_children(read)
+            with self._lock:
+                kept, in_use = list(self._totals.items()), self._blocks.copy()
+            own = ((s, read(s, block)) for s, owned in in_use.items() for block in owned)
+            found = [(series, value) for series, value in own if value is not None]
+            return self._metrics.advance([*kept, *running, *found])
 
     def retire_idle_blocks(self) -> None:
         """Keep only the totals of blocks that no recorder has. A parent reads its child's."""
@@ -118,15 +133,15 @@ class Store:
         if self._parent is not None or self.closed:
             return self._parent
         with suppress(OSError), self._lock:
-            if self._exchange is None or not self._exchange.marker.exists():
-                self._exchange = exchange.Share(self.identity)
-        return self._exchange.path if self._exchange else None
+            self._children = self._children or Children(self.identity, self.notices)
+            self._children.expect_one()
+        return self._children.path if self._children else None
 
     def clear_up(self) -> None:
         """Take in the files of children that have finished."""
         if self._children_lock.acquire(blocking=False):
             try:
-                self._read_children(running_too=False)
+                self._read_children(None)
                 with self._lock:
                     self._totals = with_fewer_places(self._totals)
             finally:
@@ -136,13 +151,13 @@ class Store:
         """Take a last reading of the children, and let go of their files."""
         self.closed = True
         with self._children_lock:
-            self._keep(self._read_children(running_too=True))
-            self._exchange = None
+            self._keep(self._read_children(blocks.read_series))
+            self._children = None
 
     @property
     def is_quiet(self) -> bool:
         """Whether nothing can have been recorded since the last `collect`."""
-        writers = self._blocks or (self._exchange and next(self._exchange.segments(), None))
+        writers = self._blocks or ((children := self._children) and children.may_have_news)
         return not writers and self._collected
 
     @property
@@ -215,17 +230,10 @@ class Store:
             )
         return segments.private_memory(size)
 
-    def _read_children(self, *, running_too: bool) -> list[tuple[Series, Value]]:
-        """Keep what finished children left, and return what running ones have so far."""
-        running: list[tuple[Series, Value]] = []
-        found = self._exchange.segments() if self._exchange else ()
-        for path, memory, finished in found:
-            if finished:
-                path.unlink(missing_ok=True)  # First, so that Ctrl-C cannot count it twice.
-                self._keep(segments.read_segment(memory))
-            elif running_too:
-                running += segments.read_segment(memory)
-        return [pair for pair in running if self._admit(pair[0], check_kinds=False)]
+    def _read_children(self, running: blocks.Reader | None) -> Pairs:
+        """Keep what finished children left, and return what `running` reads of the others."""
+        found = self._children.read(self._keep, running) if self._children else []
+        return [pair for pair in found if self._admit(pair[0], check_kinds=False)]
 
     def _keep(self, pairs: Iterable[tuple[Series, Value]]) -> None:
         for series, value in pairs:
@@ -242,8 +250,8 @@ class Store:
         return EARLIER < key.stretch <= self._forgotten.get(key.pipeline, EARLIER)
 
     def become_child(self) -> None:
-        if self._exchange is not None:
-            self._parent = self._exchange.path
+        if self._children is not None:
+            self._parent = self._children.path
         self.is_copy = True
         for reference in list(self._recorders.values()):
             if (recorder := reference()) is not None:

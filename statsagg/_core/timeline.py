@@ -1,7 +1,6 @@
 """A consumer's progress over time, in bounded memory."""
 
-import time
-
+from statsagg._core.clock import steady_wall
 from statsagg._core.series import Progress
 
 _POINTS = 128
@@ -14,7 +13,7 @@ class Timeline:
         self.points: tuple[Progress, ...] = ()
 
     def advance(self, elements: int, wait_secs: float, consumer_secs: float) -> None:
-        points, now = self.points, time.time()
+        points, now = self.points, steady_wall()
         last = points[-1] if points else Progress(now, 0, 0.0, 0.0)
         if len(points) > 1 and last.time - points[-2].time < (now - points[0].time) / _POINTS:
             points = points[:-1]

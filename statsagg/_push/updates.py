@@ -1,10 +1,10 @@
 """Passes single updates on to the writing thread, each with the step that it came with."""
 
 from collections.abc import Callable, Iterable
-from time import time
 from typing import NamedTuple
 
 from statsagg._core import tags
+from statsagg._core.clock import steady_wall
 from statsagg._core.histogram import Histogram
 from statsagg._core.recorders import Recorder
 from statsagg._core.series import Kind, Reading, Series, Values
@@ -25,11 +25,11 @@ class Announcer(Recorder):
         self.given_step: int | None = None
 
     def add(self, value: float) -> None:
-        self._listener(Update(self._series, value, self.given_step, time()))
+        self._listener(Update(self._series, value, self.given_step, steady_wall()))
         self._inner.add(value)
 
     def add_all(self, values: Histogram) -> None:
-        self._listener(Update(self._series, values, self.given_step, time()))
+        self._listener(Update(self._series, values, self.given_step, steady_wall()))
         self._inner.add_all(values)
 
 
