@@ -18,6 +18,7 @@ TOPICS = [
     "lines",
     "casebook.runner",
     "slowdowns",
+    "tuning",
     "logdirs",
     "profiles",
 ]

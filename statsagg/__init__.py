@@ -16,6 +16,7 @@ from statsagg._formats.example import FixedLenFeature, VarLenFeature
 from statsagg._picture import hook as _hook  # noqa: F401
 from statsagg._prometheus import PrometheusCollector
 from statsagg._push.aggregator import PushAggregator
+from statsagg._tuning.tune import tune
 from statsagg._watch.gather import gather
 from statsagg._watch.stage import stage
 from statsagg._watch.watch import watch
@@ -49,6 +50,7 @@ __all__ = [
     "read_events",
     "set_stats_aggregator",
     "stage",
+    "tune",
     "watch",
     "xplane",
 ]

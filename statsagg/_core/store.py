@@ -260,6 +260,10 @@ class Store:
             self._free.get(series, []).clear()
         self._start_empty()
 
+    def leave_parent(self) -> None:
+        """In a new child, whose work is not to be counted."""
+        self._parent = None
+
     def __reduce__(self) -> tuple[object, ...]:
         self.clear_up()  # Each new child is a chance to.
         return copy_of, (self.identity, self.share(), self.closed)

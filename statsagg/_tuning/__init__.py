@@ -1,0 +1,1 @@
+"""`tune`: chooses a DataLoader's settings by trying them."""

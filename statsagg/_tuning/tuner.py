@@ -1,0 +1,205 @@
+"""Takes a search through its trials, shows its progress, and words the result."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from statsagg._diagnosis import units
+from statsagg._probes import machine
+from statsagg._tuning import pinning, timing
+from statsagg._tuning.apart import Unfinished
+from statsagg._tuning.effects import Contents
+from statsagg._tuning.measurement import Measurement
+from statsagg._tuning.result import Trial, Tuned
+from statsagg._tuning.search import Search, worker_counts
+from statsagg._tuning.setting import OneThread, Setting
+from statsagg._tuning.trials import OutOfTime, Trials
+from statsagg._watch.adapters.torch_loader.loader import accepts
+from statsagg._watch.adapters.torch_loader.passes import engine_of
+
+_FINAL_TRIALS, _FINAL_SHARE = 3, 0.3  # Time is kept back for so many, up to this much of it.
+_SLOW_SHARE = 0.12  # Of the budget. Trials that take more are too few to spend one on a repeat.
+_GPU_SHARE = 0.1  # Of the budget, for CUDA to start.
+
+
+class Tuner:
+    def __init__(self, loader: Any, step_secs: float, budget_secs: float) -> None:
+        if not accepts(loader):
+            raise TypeError(f"this {type(loader).__name__} only wraps other loaders; tune those")
+        self._loader, self._budget_secs = timing.shallow_copy(engine_of(loader)), budget_secs
+        self._has_gpu = torch.cuda.device_count() > 0  # Unlike `is_available`, it starts no driver.
+        trial_secs = budget_secs * (1 - _GPU_SHARE * self._has_gpu)
+        self._trials = Trials(self._loader, step_secs, trial_secs)
+        self._own, self._contents = Setting.of(self._loader), Contents()
+        cores, batches = machine.cores(), self._trials.epoch_batches
+        counts = worker_counts(cores, self._own.workers, batches)
+        if self._own.workers and self._loader.worker_init_fn not in (None, OneThread()):
+            counts.remove(0)  # Without workers, what it sets up would be missing.
+        self._search = Search(self._own, counts, cores, batches)
+        self._own_batches: int | None = None
+        self._notes: list[str] = []
+
+    def run(self) -> Tuned:
+        try:
+            self._look()
+            while setting := self._next():
+                self._try(setting)
+        except OutOfTime:
+            self._notes.append("The budget ran out first. A larger one may find better settings.")
+        except Unfinished as problem:
+            raise RuntimeError(f"the loader's own settings could not be tried: {problem}") from None
+        tuned = self._result()
+        for line in (tuned._verdict, *tuned.notes):
+            self._say(line)
+        return tuned
+
+    def _look(self) -> None:
+        """Watches the loader as it is, and finds out which changes its data allows."""
+        search, trials = self._search, self._trials
+        self._say(f"watching the loader as it is, with {self._own}")
+        found = trials.watch(search.counts)
+        search.add(self._own, found)
+        self._own_batches = found.epoch_batches
+        is_slow = trials.latest_secs > _SLOW_SHARE * self._budget_secs
+        if trials.is_stream or not is_slow:
+            self._contents = trials.contents()
+        search.batch_share = sum(self._contents.tensor_bytes) / min(trials.free_bytes)
+        if trials.is_stream and not self._contents.splits:
+            own = self._own.workers
+            search.counts = [n for n in search.counts if n == own or max(n, own) <= 1]
+        if not is_slow:
+            self._try(self._own)
+
+    def _next(self) -> Setting | None:
+        left, each = self._trials.secs_left, self._trials.latest_secs
+        new = self._search.to_explore()
+        kept_back = min(_FINAL_TRIALS * each, _FINAL_SHARE * self._budget_secs)
+        setting = new if new and left > each + kept_back else self._search.to_confirm() or new
+        if setting and left < each / (2 if setting == new else 1):  # A new one may be quicker.
+            if new:
+                raise OutOfTime
+            return None
+        return setting
+
+    def _try(self, setting: Setting) -> None:
+        """An error is the caller's if the loader's own settings raise it."""
+        try:
+            found = self._trials.run(setting)
+            self._check_length(setting, found)
+        except Exception as error:
+            if isinstance(error, OutOfTime) or setting == self._own:
+                raise
+            self._search.fail(setting, problem := _problem(error))
+            self._say(f"{setting}: failed, as {problem}")
+            return
+        restarts = self._search.restarts
+        self._search.add(setting, found)
+        rate = found.throughput(self._search.epoch_batches)
+        self._say(f"{setting}: {units.rate(rate, 'batch')}")
+        if self._search.restarts > restarts:
+            self._say("that is much faster than before, as when a cache fills: measuring again")
+
+    def _check_length(self, setting: Setting, found: Measurement) -> None:
+        """Each worker of a stream can end on a short batch, or drop one."""
+        own, now = self._own_batches, found.epoch_batches
+        slack = max(setting.workers, self._own.workers)
+        if self._trials.is_stream and own and now and abs(now - own) > slack:
+            raise Unfinished(f"it changes an epoch from {own} batches to {now}")
+
+    def _result(self) -> Tuned:
+        search, choice = self._search, self._search.choice()
+        settings = choice.arguments(self._loader)
+        if self._has_gpu and self._contents.tensor_bytes and choice in search.runs:
+            copies, found = (
+                pinning.time_copies(self._contents.tensor_bytes),
+                search.runs[choice][-1],
+            )
+            at_present = bool(self._loader.pin_memory)
+            settings["pin_memory"] = copies.favour_pinning(at_present, found, choice.workers > 0)
+            self._notes.append(f"pin_memory={settings['pin_memory']}. {copies}")
+        elif self._loader.pin_memory:
+            settings["pin_memory"] = True
+        rates = {setting: search.rate(setting) for setting in search.runs}
+        trials = [
+            Trial(
+                setting.arguments(self._loader),
+                rates.get(setting),
+                len(search.runs.get(setting, ())),
+                search.problems.get(setting),
+                str(setting),
+            )
+            for setting in (*sorted(rates, key=lambda each: -rates[each]), *search.problems)
+        ]
+        throughput, baseline = rates.get(choice), rates.get(self._own)
+        verdict = _verdict(choice, choice == self._own, throughput, baseline)
+        notes = [*self._on_the_data(choice), *self._notes]
+        return Tuned(settings, throughput, baseline, trials, notes, verdict)
+
+    def _on_the_data(self, choice: Setting) -> Iterator[str]:
+        is_stream, (is_random, splits, _) = self._trials.is_stream, self._contents
+        recounted = choice.workers != self._own.workers
+        if is_stream and not splits and self._search.runs:
+            yield _UNSPLIT if splits is False else _UNKNOWN_SPLIT
+        elif is_stream and recounted:
+            yield _STREAM
+        if recounted and is_random is not False:
+            yield _RANDOM if is_random else _PERHAPS_RANDOM
+        if choice.persistent and not self._own.persistent:
+            yield _PERSISTENT
+        if choice.one_thread and not self._own.one_thread:
+            yield _ONE_THREAD
+
+    def _say(self, text: str) -> None:
+        secs = time.monotonic() - self._trials.began
+        print(f"tune [{secs:2.0f} of {self._budget_secs:g} s] {text}", file=sys.stderr, flush=True)
+
+
+def _problem(error: Exception) -> str:
+    if isinstance(error, Unfinished):
+        return str(error)
+    last_line = str(error).strip().rpartition("\n")[2]  # A worker's error holds its traceback.
+    return (
+        f"it raised {type(error).__name__}({last_line.removeprefix(f'{type(error).__name__}: ')!r})"
+    )
+
+
+def _verdict(choice: Setting, is_own: bool, now: float | None, before: float | None) -> str:
+    if now is None:
+        return f"Keep {choice}: no batch came within the budget, so the throughput is unknown."
+    rate = units.rate(now, "batch")
+    if is_own:
+        return (
+            f"Keep {choice}: {rate}. Nothing that was tried is clearly faster, or as fast for less."
+        )
+    gain = f", from {units.number(before)} ({units.times(now / before)})" if before else ""
+    return f"Use {choice}: {rate}{gain}."
+
+
+_UNSPLIT = (
+    "This stream does not split itself over workers, so each worker gives all of it, and another "
+    "number of them would change the data. Have each take its part, by get_worker_info().id, and "
+    "tune again."
+)
+_UNKNOWN_SPLIT = (
+    "Whether this stream splits itself over workers could not be checked. More of them might "
+    "repeat its data, so they were not tried."
+)
+_STREAM = (
+    "This changes the data: with another num_workers, a stream's items come in another order and "
+    "in other batches. Check that an epoch still has each item once."
+)
+_RANDOM = (
+    "This changes the data: the dataset draws random numbers, and with another num_workers the "
+    "same seed gives other draws."
+)
+_PERHAPS_RANDOM = "If the dataset draws random numbers, another num_workers changes the draws."
+_PERSISTENT = (
+    "persistent_workers can change the data after the first epoch: the workers are not seeded "
+    "again, and do not see changes to the dataset, such as by set_epoch()."
+)
+_ONE_THREAD = "With one native thread, floating-point results can differ in their last digits."

@@ -1,0 +1,256 @@
+"""`tune` on real DataLoaders."""
+
+import os
+import pickle
+import random
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import psutil
+import pytest
+import threadpoolctl
+import torch
+from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_info
+
+import statsagg as sa
+from statsagg._tuning import effects, search, trials, tuner
+from statsagg._tuning.apart import Unfinished, run_apart
+from statsagg._tuning.setting import Setting
+
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
+
+
+@pytest.fixture(autouse=True)
+def short_trials_that_leave_no_process(monkeypatch):
+    monkeypatch.setattr(trials, "_WINDOW_SHARE", 0)
+    monkeypatch.setattr(trials, "_LEAST_WINDOW_SECS", 0.03)
+    monkeypatch.setattr(tuner, "worker_counts", lambda cores, own, batches: [0, 1, 2])
+    monkeypatch.setattr(search, "_MOST_RUNS", 1)
+    monkeypatch.setattr(search, "_MOST_PREFETCH", 2)
+    before = set(psutil.Process().children(recursive=True))
+    yield
+    assert set(psutil.Process().children(recursive=True)) <= before
+
+
+class Items(Dataset):
+    def __init__(self, make, count=10_000):
+        self.make, self.count, self.calls = make, count, 0
+
+    def __len__(self):
+        return self.count
+
+    def __getitem__(self, index):
+        self.calls += 1
+        return self.make(index)
+
+
+class Stream(IterableDataset):
+    def __init__(self, make):
+        self.make = make
+
+    def __iter__(self):
+        return iter(self.make())
+
+
+def download(index):
+    time.sleep(0.02)
+    return index + random.random()
+
+
+def random_state(generator):
+    tensors = torch.get_rng_state().tolist(), generator.get_state().tolist()
+    return pickle.dumps((random.getstate(), np.random.get_state(), tensors))
+
+
+def apart(function):
+    return run_apart(function, lambda: None)
+
+
+def test_a_watched_loader_is_tuned_and_left_as_it_was(capfd):
+    aggregator, generator = sa.PullAggregator(), torch.Generator()
+    items = Items(sa.stage(download, aggregator=aggregator))
+    plain = DataLoader(items, batch_size=2, shuffle=True, generator=generator)
+    loader = sa.watch(plain, aggregator=aggregator)
+    before = dict(vars(plain)), random_state(generator), dict(os.environ)
+
+    tuned = sa.tune(loader)
+
+    assert (dict(vars(plain)), random_state(generator), dict(os.environ)) == before
+    assert (items.calls, dict(aggregator.snapshot().histograms)) == (0, {})
+    assert tuned.settings["num_workers"] == 2
+    assert tuned.baseline <= 25 and tuned.baseline < tuned.throughput
+    assert any(t.settings == tuned.settings and t.runs >= 1 for t in tuned.trials)
+    assert "the dataset draws random numbers, and" in str(tuned)
+    assert len(next(iter(DataLoader(items, batch_size=2, **tuned.settings)))) == 2
+    out, err = capfd.readouterr()
+    assert out == "" and "num_workers=2: " in err and "Traceback" not in err
+
+
+def test_workers_that_start_slowly_are_kept_and_the_loader_s_own_live_on():
+    def connect(worker):
+        time.sleep(0.15)
+
+    slow = DataLoader(range(4), num_workers=1, worker_init_fn=connect)
+    lasting = DataLoader(range(4), num_workers=1, persistent_workers=True)
+    under_way = iter(lasting)
+    assert next(under_way) == 0
+    tuned = sa.tune(slow, step_secs=0.01)
+    assert tuned.settings["persistent_workers"] and "set_epoch" in str(tuned)
+    assert all(trial.settings["num_workers"] for trial in tuned.trials)  # Or it would not connect.
+    assert trials.Trials(lasting, 0, 60).run(Setting(2)).epoch_batches == 4
+    assert list(under_way) == [1, 2, 3]
+
+
+def test_a_stream_that_every_worker_repeats_gets_no_more_workers(tmp_path):
+    (tmp_path / "lines").write_text("a line\n" * 100_000)
+    with open(tmp_path / "lines") as file:
+        tuned = sa.tune(DataLoader(Stream(lambda: (download(len(line)) for line in file))))
+        assert len(file.readlines()) == 100_000
+    assert {trial.settings["num_workers"] for trial in tuned.trials} <= {0, 1}
+    assert "does not split itself" in tuned.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("make", "start", "splits"),
+    [
+        (lambda: range(get_worker_info().id, 99, get_worker_info().num_workers), None, True),
+        (lambda: [0] * (9 + get_worker_info().id), None, True),
+        (lambda: range(99), np.random.seed, False),
+        (lambda: random.sample(range(99), 99), None, False),
+    ],
+)
+def test_it_sees_whether_a_stream_splits(make, start, splits):
+    loader = DataLoader(Stream(make), worker_init_fn=start)
+    assert apart(lambda: effects.of_stream(loader)).splits is splits
+
+
+def test_it_sees_that_a_dataset_draws_no_random_numbers():
+    items = Items(lambda index: {"x": torch.ones(3, dtype=torch.bfloat16), "name": str(index)})
+    found = apart(lambda: effects.of_indexed(DataLoader(items, batch_size=2, shuffle=True)))
+    assert (found.is_random, found.tensor_bytes) == (False, (12,))
+
+
+def test_each_trial_reads_items_that_no_earlier_one_has(tmp_path):
+    def read(index):
+        (tmp_path / str(index)).touch(exist_ok=False)
+        return download(index)
+
+    running = trials.Trials(DataLoader(Items(read), shuffle=True), 0, 60)
+    read_by_all = sum(running.run(Setting(workers)).batches for workers in (0, 2, 0))
+    assert len(list(tmp_path.iterdir())) >= read_by_all >= 15
+
+
+def test_the_thread_limit_comes_after_the_loader_s_own_start():
+    def start(worker):
+        threadpoolctl.threadpool_limits(2)
+        get_worker_info().dataset.count = -1
+
+    def look(index):
+        return items.count, max(pool["num_threads"] for pool in threadpoolctl.threadpool_info())
+
+    items = Items(look, 1)
+    settings = Setting(1, one_thread=True).arguments(DataLoader(items, worker_init_fn=start))
+    assert list(DataLoader(items, **settings)) == [[-1, 1]]
+
+
+def test_settings_without_workers_undo_what_needs_them():
+    given = {
+        "num_workers": 2,
+        "prefetch_factor": 4,
+        "timeout": 5,
+        "multiprocessing_context": "fork",
+    }
+    settings = Setting(0).arguments(DataLoader(range(2), **given))
+    assert list(DataLoader(range(2), **given | settings)) == [0, 1]
+
+
+def test_a_setting_that_fails_is_reported_and_passed_over():
+    def not_in_a_worker(index):
+        if get_worker_info():
+            raise OSError("the handle was opened by another process")
+        return download(index)
+
+    tuned = sa.tune(DataLoader(Items(not_in_a_worker)))
+    assert tuned.settings["num_workers"] == 0
+    assert tuned.trials[-1].throughput is None and "another process" in tuned.trials[-1].problem
+
+
+def test_the_loader_s_own_error_is_raised_with_its_traceback():
+    with pytest.raises(KeyError, match="no label") as caught:
+        sa.tune(DataLoader(Items(lambda index: {}["no label"]), num_workers=1))
+    assert "<lambda>" in str(caught.value.__cause__)
+
+
+def test_a_loader_that_hangs_is_stopped_at_the_budget():
+    tuned = sa.tune(DataLoader(Items(lambda _: time.sleep(999)), num_workers=2), budget_secs=0.3)
+    assert (tuned.throughput, tuned.baseline, tuned.settings["num_workers"]) == (None, None, 2)
+    assert "unknown" in str(tuned)
+
+
+def test_a_trial_is_stopped_before_memory_runs_out(monkeypatch, tmp_path):
+    def allocate(index):
+        (tmp_path / "taken").touch()
+        time.sleep(999)
+
+    monkeypatch.setattr(trials, "free_bytes", lambda: [1e6 if any(tmp_path.iterdir()) else 1e9])
+    with pytest.raises(Unfinished, match="memory"):
+        trials.Trials(DataLoader(Items(allocate)), 0, 60).run(Setting(2))
+
+
+def test_a_trial_that_dies_says_so():
+    with pytest.raises(Unfinished, match="status -9"):
+        apart(lambda: os.kill(os.getpid(), signal.SIGKILL))
+
+
+def test_a_trial_can_use_threads_that_the_caller_has_used():
+    def total():
+        return float((torch.ones(1 << 20) + 1).sum())
+
+    assert total() == apart(total)
+
+
+_HANGS = """
+import os, signal, sys, time, statsagg as sa
+from torch.utils.data import DataLoader
+def hang(batch):
+    os.write(1, b"%d %d\\n" % (os.getpid(), os.getppid()))
+    time.sleep(999)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+try:
+    sa.tune(DataLoader(range(9), num_workers=1, collate_fn=hang))
+except KeyboardInterrupt:
+    print("interrupted", flush=True)
+sa.tune(DataLoader(range(9), num_workers=1, collate_fn=hang))
+"""
+
+
+def test_no_process_outlives_ctrl_c_or_a_killed_caller():
+    with subprocess.Popen([sys.executable, "-c", _HANGS], stdout=subprocess.PIPE, text=True) as job:
+        try:
+            pids = [int(pid) for pid in job.stdout.readline().split()]
+            job.send_signal(signal.SIGINT)
+            assert job.stdout.readline() == "interrupted\n"
+            assert [psutil.pid_exists(pid) for pid in pids] == [False, False]
+            assert job.stdout.readline()
+        finally:
+            job.kill()
+        assert job.stdout.read() == ""  # It ends once every process that has the pipe has.
+
+
+@pytest.mark.parametrize(
+    ("loader", "options", "error", "message"),
+    [
+        ([1, 2], {}, TypeError, r"DataLoader, got \[1, 2\]"),
+        (DataLoader([]), {}, ValueError, "gives no batches"),
+        (DataLoader([1]), {"budget_secs": 0}, ValueError, "budget_secs .* got 0"),
+        (DataLoader([1]), {"budget_secs": float("nan")}, ValueError, "budget_secs"),
+        (DataLoader([1]), {"step_secs": -1}, ValueError, "step_secs .* got -1"),
+        (DataLoader([1]), {"step_secs": "1"}, TypeError, "step_secs"),
+    ],
+)
+def test_bad_arguments(loader, options, error, message):
+    with pytest.raises(error, match=message):
+        sa.tune(loader, **options)
