@@ -12,11 +12,11 @@ from typing import TypeVar
 
 _T = TypeVar("_T")
 
-_SLICE_SECS, _REST_SECS = 0.0004, 0.015
+SLICE_SECS = 0.0006
 
 
 class _Pace(threading.local):
-    may_rest: Callable[[], bool] | None = None
+    rest_secs: Callable[[], float] | None = None
     slice_ends = 0.0
 
 
@@ -24,23 +24,23 @@ _pace = _Pace()
 
 
 @contextlib.contextmanager
-def in_slices(may_rest: Callable[[], bool]) -> Iterator[None]:
-    """On this thread, `paced` rests between slices, for as long as nobody is kept waiting."""
-    _pace.may_rest, _pace.slice_ends = may_rest, time.perf_counter() + _SLICE_SECS
+def in_slices(rest_secs: Callable[[], float]) -> Iterator[None]:
+    """On this thread, `paced` rests between slices, for as long as that says each time."""
+    _pace.rest_secs, _pace.slice_ends = rest_secs, time.perf_counter() + SLICE_SECS
     try:
         yield
     finally:
-        _pace.may_rest = None
+        _pace.rest_secs = None
 
 
 def paced(items: Iterable[_T]) -> Iterable[_T]:
     """For a long loop. It should hold no lock that the job's threads wait for."""
-    return items if _pace.may_rest is None else _resting(items, _pace.may_rest)
+    return items if _pace.rest_secs is None else _resting(items, _pace.rest_secs)
 
 
-def _resting(items: Iterable[_T], may_rest: Callable[[], bool]) -> Iterator[_T]:
+def _resting(items: Iterable[_T], rest_secs: Callable[[], float]) -> Iterator[_T]:
     for item in items:
-        if time.perf_counter() > _pace.slice_ends and may_rest():
-            time.sleep(_REST_SECS)
-            _pace.slice_ends = time.perf_counter() + _SLICE_SECS
+        if time.perf_counter() > _pace.slice_ends and (secs := rest_secs()):
+            time.sleep(secs)
+            _pace.slice_ends = time.perf_counter() + SLICE_SECS
         yield item

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 
 from statsagg._core import tags
 from statsagg._core.histogram import Histogram
+from statsagg._core.pace import paced
 from statsagg._core.series import (
     EARLIER,
     Key,
@@ -24,7 +25,7 @@ def in_pipeline(series: Series) -> bool:
 def by_stretch(values: Values) -> dict[Key, Values]:
     """What diagnosis reads: the pipelines' series, without the names that they are shown under."""
     result: defaultdict[Key, Values] = defaultdict(dict)
-    for series, value in values.items():
+    for series, value in paced(values.items()):
         if in_pipeline(series) and series.stretch != EARLIER:
             shown = series.tag is not None or series.counter is not None
             bare = series._replace(tag=None, counter=None) if shown else series
@@ -52,7 +53,7 @@ def steady_progress(values: Values, time: float) -> dict[PipelineKey, Progress]:
     totals: defaultdict[PipelineKey, defaultdict[str, float]] = defaultdict(
         lambda: defaultdict(float)
     )
-    for series, value in values.items():
+    for series, value in paced(values.items()):
         sums = totals[series.host, series.pipeline]
         if series.stage != tags.CONSUMER or series.startup:
             continue

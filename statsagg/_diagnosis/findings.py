@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from statsagg._core.pace import paced
 from statsagg._diagnosis import units
 from statsagg._diagnosis.judgement import Judgement
 from statsagg._diagnosis.rules import code, flow, loop, parallelism, processes, shares
@@ -60,7 +61,7 @@ def on_the_pace(case: Case, hosts: Sequence[Judgement], others: list[Draft]) -> 
 
 def _found(case: Case, rules: list[Rule]) -> list[Draft]:
     least = min(1.0, max(LEAST_SAVING, case.share_of_job(_LEAST_SECS)))
-    return [draft for rule in rules for draft in rule(case) if draft.saving >= least]
+    return [draft for rule in paced(rules) for draft in rule(case) if draft.saving >= least]
 
 
 def about_another(case: Case, drafts: list[Draft], job_secs: float) -> Iterator[Draft]:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from statsagg._core import tags
 from statsagg._core.descriptions import upgraded
 from statsagg._core.histogram import EMPTY, Histogram, combine
+from statsagg._core.pace import paced
 from statsagg._core.progress import description_in
 from statsagg._core.series import Reading, Series, Value, Values
 from statsagg._diagnosis.model import StallModel
@@ -18,7 +19,7 @@ class Measurements:
     def __init__(self, values: Values) -> None:
         self.description = description_in(upgraded(values))
         self._values: defaultdict[tuple[str, str], list[tuple[Series, Value]]] = defaultdict(list)
-        for series, value in values.items():
+        for series, value in paced(values.items()):
             self._values[series.stage, series.measure].append((series, value))
 
     def histogram(self, stage: str, measure: str, phases: Phases = STEADY) -> Histogram:
@@ -68,4 +69,4 @@ class Measurements:
         return tuple(sorted(stalls, key=lambda each: each.stall.began))
 
     def _find(self, stage: str, measure: str, phases: Phases) -> list[tuple[Series, Value]]:
-        return [p for p in self._values.get((stage, measure), ()) if p[0].startup in phases]
+        return [p for p in paced(self._values.get((stage, measure), ())) if p[0].startup in phases]

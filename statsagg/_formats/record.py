@@ -7,6 +7,7 @@ from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event
 
 from statsagg._core.histogram import Histogram, counts_of
+from statsagg._core.pace import paced
 from statsagg._core.places import STORED_SITES, with_fewer_places
 from statsagg._core.progress import by_stretch, description_in, steady_progress
 from statsagg._core.series import Kind, Reading, Series, Value, Values
@@ -41,7 +42,9 @@ def encode_record(values: Values, origin: str, start_time: float, time: float) -
             consumer_secs=progress.consumer_secs,
         )
         body.pipelines.append(encode_description(key, description))
-        body.series.extend(_encode_series(s, v) for s, v in its_values.items() if s.part is None)
+        body.series.extend(
+            _encode_series(s, v) for s, v in paced(its_values.items()) if s.part is None
+        )
     record.series = zlib.compress(body.SerializeToString())
     return record.SerializeToString()
 

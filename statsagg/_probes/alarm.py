@@ -79,19 +79,14 @@ def start_thread(target: Callable[[], object]) -> None:
         if hasattr(signal, "pthread_sigmask"):  # The job's signals are for the job's threads.
             signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         with suppress(OSError):
-            ask_for_prompt_turns()
+            _ask_for_prompt_turns()
         target()
 
-    prepare()
+    _interval_in_memory()  # Now, so that a fork cannot fall inside the search.
     threads.start_unlisted(run)
 
 
-def prepare() -> None:
-    """Call it before a thread makes an `Alarm`, so that a fork cannot fall inside the search."""
-    _interval_in_memory()
-
-
-def ask_for_prompt_turns() -> None:
+def _ask_for_prompt_turns() -> None:
     """On busy cores, Linux from 6.12 on lets a thread in at once if its time slice is short.
 
     Otherwise it runs when the sampled thread sleeps, and counts that line too often.

@@ -13,6 +13,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from statsagg._core import tags
 from statsagg._core.histogram import EMPTY, Histogram, histogram_of, since
 from statsagg._core.notices import Notices
+from statsagg._core.pace import paced
 from statsagg._core.progress import in_pipeline, steady_progress
 from statsagg._core.series import Kind, PipelineKey, Progress, Reading, Series, Value, Values
 from statsagg._formats import record
@@ -26,6 +27,7 @@ from statsagg._push.updates import Update
 from statsagg_writers.values import conform
 
 _Points = Iterable[tuple[int, Chart]]
+_VALUES_IN_AN_EVENT = 50  # More would take longer than a slice of a write.
 _AT_THE_START = Progress(0.0, 0, 0.0, 0.0)
 
 
@@ -93,12 +95,11 @@ class Publisher:
             chart = charts.as_it_stands(tag, shown.plotted, shown.meaning)
             self._write([(self._current_steps().of_update(tag, step), chart)])
 
-    def write_period(self, values: Values) -> OSError | None:
-        """Returns what `commit` does."""
-        now = time.monotonic()
+    def write_period(self, values: Values, now: float) -> OSError | None:
+        """`now` is when they were collected, by the monotonic clock. Returns what `commit` does."""
         changed = [
             series
-            for series, value in values.items()
+            for series, value in paced(values.items())
             if series != SET_STEP and _differs(value, self._written.get(series))
         ]
         if changed:
@@ -107,15 +108,16 @@ class Publisher:
                 self.commit()  # Other libraries' writers hold the user's events back.
                 self._current_steps().repeat_from(self._shared.repeated_step())
             # The record goes first and alone, which shows whether the file is still there.
-            failure = self._write_record(values) or self._write_charts(values, changed, now)
+            failure = self._write_record(values, now) or self._write_charts(values, changed, now)
             if failure is not None:
                 return failure
             self._sink.end_period()
         self._period_start = now
         return None
 
-    def _write_record(self, values: Values) -> OSError | None:
-        stored = record.encode_record(values, self._origin, self._start_time, time.time())
+    def _write_record(self, values: Values, now: float) -> OSError | None:
+        when = time.time() - (time.monotonic() - now)
+        stored = record.encode_record(values, self._origin, self._start_time, when)
         summary = Summary(value=[charts.stored_record(stored)])
         self._sink.write(summary, self._current_steps().of_all(record.TAG))
         return self.commit()
@@ -190,15 +192,15 @@ class Publisher:
         overviews = [charts.layout(times)] if times else []
         if any(map(in_pipeline, values)):
             overviews += [charts.tab_marker(), verdict.as_text(values)]
-        for value, description in overviews:
+        for value, description in paced(overviews):
             if self._once.get(value.tag) != value:
                 self._once[value.tag] = Summary.Value.FromString(value.SerializeToString())
                 yield self._current_steps().of_all(value.tag), (value, description)
 
     def _write(self, points: _Points) -> None:
-        """One event for each step."""
+        """The values of one step share their events."""
         summaries: defaultdict[int, Summary] = defaultdict(Summary)
-        for step, (value, description) in points:
+        for step, (value, description) in paced(points):
             if value.tag not in self._described:
                 value.metadata.summary_description = description
             kind = conform(value, None)  # Other libraries' writers do not.
@@ -210,7 +212,9 @@ class Publisher:
                     summaries[step].value.append(value)
         for step, summary in summaries.items():
             with self._overwrites.around(summary, step, self._sink.write_event):
-                self._write_event(summary, step)
+                for at in paced(range(0, len(summary.value), _VALUES_IN_AN_EVENT)):
+                    part = summary.value[at : at + _VALUES_IN_AN_EVENT]
+                    self._write_event(Summary(value=part), step)
 
     def _write_event(self, summary: Summary, step: int) -> None:
         try:

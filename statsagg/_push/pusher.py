@@ -12,6 +12,7 @@ from collections.abc import Callable
 from multiprocessing.util import Finalize, register_after_fork
 from time import monotonic, thread_time
 
+from statsagg._core import pace
 from statsagg._core.series import Series
 from statsagg._core.store import Store
 from statsagg._push import turns
@@ -26,7 +27,8 @@ PATIENCE_SECS = 30.0
 MAX_WAITING_UPDATES = 100_000
 _SHORTEST_SECS, _LONGEST_SECS = 1.0, 60.0
 _UPDATE_DELAY_SECS = 0.02
-_MOST_CPU_SHARE = 0.01
+_CPU_SHARE, _MOST_CPU_SHARE = 0.001, 0.01  # Of a core: in the long run, and from the start.
+_REST_SECS = 0.025  # Between the slices of a write.
 _BEFORE_THE_EXCHANGE_GOES = -10
 
 _remote: weakref.WeakSet[Pusher] = weakref.WeakSet()
@@ -57,6 +59,7 @@ class Pusher:
         self._latest: dict[Series, Update] = {}
         self._error: Exception | None = None
         self._busy_since: float | None = None
+        self._cpu_secs = 0.0  # Of the latest write.
         self._run_at_exit()
         self._run_at_worker_exit()
         # multiprocessing forgets finalizers that were set while it imported a worker's script.
@@ -148,7 +151,8 @@ class Pusher:
         for _ in range(len(self._requests)):
             self._attempt(self._requests.popleft())
         due = stopping or monotonic() >= self._period_due
-        self._attempt(self._write_period if due else self._write_updates)
+        with pace.in_slices(self._rest_secs):
+            self._attempt(self._write_period if due else self._write_updates)
         self._updates_due = monotonic() + _UPDATE_DELAY_SECS
         if stopping:
             self._attempt(self._publisher.close)
@@ -156,8 +160,16 @@ class Pusher:
             self._finalizer.cancel()
             self.finished = True
 
+    def _rest_secs(self) -> float:
+        """None while somebody waits or updates pile up. A write takes at most half its period."""
+        if self._requests or self._stopping or self._period_secs == 0:
+            return 0.0
+        slices = 1 + self._cpu_secs / pace.SLICE_SECS
+        return min(_REST_SECS, (self._period_secs or _LONGEST_SECS) / 2 / slices)
+
     def _period(self, age_secs: float, cpu_secs: float) -> float:
-        wanted = max(_SHORTEST_SECS, age_secs / 10, cpu_secs / _MOST_CPU_SHARE)
+        affordable = max(cpu_secs / _MOST_CPU_SHARE, min(cpu_secs / _CPU_SHARE, age_secs))
+        wanted = max(_SHORTEST_SECS, age_secs / 10, affordable)
         return self._period_secs or min(wanted, _LONGEST_SECS)
 
     def _write_period(self) -> None:
@@ -167,10 +179,11 @@ class Pusher:
             values = self._store.collect()
             pair_with_steps(values, list(self._latest.values()))
             self._write_updates()
-            failure = self._publisher.write_period(values)
+            failure = self._publisher.write_period(values, start)
             self._error, self._is_written = failure or self._error, failure is None
         finally:
-            period = self._period(start - self._began, thread_time() - start_cpu)
+            self._cpu_secs = thread_time() - start_cpu
+            period = self._period(start - self._began, self._cpu_secs)
             self._period_due = max(start + period, monotonic() + period / 2)
 
     def _write_updates(self) -> None:

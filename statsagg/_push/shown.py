@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from statsagg._core import tags
 from statsagg._core.histogram import Histogram
+from statsagg._core.pace import paced
 from statsagg._core.progress import in_pipeline
 from statsagg._core.series import Kind, PipelineKey, Reading, Series, Value, Values, combine
 
@@ -47,6 +48,6 @@ def add_to(by_tag: dict[str, Shown], series: Series, value: Value) -> Iterator[s
 
 def shown_by_tag(values: Values) -> dict[str, Shown]:
     by_tag: dict[str, Shown] = {}
-    for series, value in values.items():
+    for series, value in paced(values.items()):
         list(add_to(by_tag, series, value))
     return by_tag

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from statsagg._core.pace import paced
 from statsagg._diagnosis import units
 from statsagg._diagnosis.model import StageModel
 from statsagg._diagnosis.rules.case import Case, Draft, Finding, hottest
@@ -25,9 +26,11 @@ _IN_MEMORY_SECS, _LARGE_BATCH = 30e-6, 32  # No file is read so quickly.
 def idioms(case: Case, sites: dict[Site, float]) -> Iterator[Draft]:
     total = sum(sites.values())
     for idiom in IDIOMS if sites else ():
-        telling = {site: secs for site, secs in sites.items() if idiom.is_at(site)}
+        telling = {site: secs for site, secs in paced(sites.items()) if idiom.is_at(site)}
+        if sum(telling.values()) < _TELLING * total:
+            continue
         covered = {site: secs for site, secs in sites.items() if idiom.covers(site)}
-        if sum(telling.values()) < _TELLING * total or sum(covered.values()) < _HOT * total:
+        if sum(covered.values()) < _HOT * total:
             continue
         also = (secs for site, secs in sites.items() if idiom.needs and is_in(idiom.needs, site))
         if idiom.needs and sum(also) < _TELLING * total:

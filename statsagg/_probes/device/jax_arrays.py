@@ -4,9 +4,7 @@ The two ends of a wait settle it, unless the device finishes in between. For tho
 looks at random times, and the share of its looks that find the work done is the idle share.
 """
 
-import _thread
 import random
-import signal
 import sys
 import time
 import weakref
@@ -64,15 +62,11 @@ class Readiness:
             report(wait_secs, wait_secs * (sum(looks) / len(looks) if looks else self._usual_share))
         was_looking, self._looks_left = self._looks_left > 0, _UNNEEDED_LOOKS
         if not was_looking:
-            alarm.prepare()
-            _thread.start_new_thread(self._look, ())
+            alarm.start_thread(self._look)
 
     def _look(self) -> None:
-        if hasattr(signal, "pthread_sigmask"):  # The job's signals are for the job's threads.
-            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         sleeper, jitter = alarm.Alarm(), random.Random()
         with suppress(Exception):  # Waits that it does not see then stay unjudged.
-            alarm.ask_for_prompt_turns()
             while self._looks_left > 0:
                 gap = max(_SHORTEST_GAP_SECS, (time.time() - self._began) / _GAPS_IN_AN_AGE)
                 sleeper.ready(_PATIENCE_SECS)

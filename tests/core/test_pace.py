@@ -1,0 +1,56 @@
+"""Background work in slices, and how often a costly write comes."""
+
+import types
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import statsagg as sa
+from statsagg._core import pace
+from statsagg._push import pusher
+
+
+@pytest.fixture
+def log(monkeypatch):
+    """Each entry takes 0.4 of a slice, and rests are entries too."""
+    entries = []
+    clock = types.SimpleNamespace(
+        perf_counter=lambda: len(entries) * 0.4 * pace.SLICE_SECS, sleep=entries.append
+    )
+    monkeypatch.setattr(pace, "time", clock)
+    return entries
+
+
+def work(log, items):
+    for item in pace.paced(items):
+        log.append(item)
+
+
+def test_it_rests_after_each_slice_until_somebody_waits(log):
+    with pace.in_slices(lambda: 0.0 if "g" in log else 9.0):
+        work(log, "abcdefghijk")
+    assert log == [*"abc", 9.0, *"def", 9.0, *"ghijk"]
+
+
+def test_no_other_thread_rests_and_none_afterwards(log):
+    with pace.in_slices(lambda: 9.0), ThreadPoolExecutor(1) as pool:
+        pool.submit(work, log, "abcde").result()
+    work(log, "fghij")
+    assert log == list("abcdefghij")
+
+
+def test_a_flush_never_rests(tmp_path, monkeypatch, log):
+    monkeypatch.setattr(pace, "SLICE_SECS", -1.0)
+    with sa.PushAggregator(tmp_path, 1e6) as aggregator:
+        aggregator.add_scalar("loss", 1.0)
+        aggregator.flush()
+    assert log == []
+
+
+@pytest.mark.parametrize(
+    ("age_secs", "cpu_secs", "period"),
+    [(0, 0.001, 1), (100, 0.001, 10), (1, 0.03, 3), (12, 0.03, 12), (99, 0.03, 30), (99, 5, 60)],
+)
+def test_costly_writes_come_less_often(age_secs, cpu_secs, period):
+    default = types.SimpleNamespace(_period_secs=None)
+    assert pusher.Pusher._period(default, age_secs, cpu_secs) == pytest.approx(period)
