@@ -1,30 +1,31 @@
-"""A small real job: it learns to guess the next token in a folder of text files."""
+"""`statsagg demo`: runs a job with a common flaw, finds the line, fixes it, and compares."""
 
 import argparse
 import contextlib
-import re
+import runpy
+import shlex
 import sys
 import sysconfig
 import threading
 import time
-import zlib
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
+from rich.console import Console
+from threadpoolctl import threadpool_limits
 
 import statsagg as sa
-from statsagg._cli import terminal
+from statsagg._cli import demo_job, terminal
+from statsagg._cli.compare import print_comparison
+from statsagg._cli.terminal import plain
+from statsagg._diagnosis import units
 
-HELP = "train a small model on text files, and watch it"
-_TRAINING_SECS = 12.0
-_MOST_BATCHES = 5000
-_BATCH_SIZE = 128
-_VOCABULARY = 256
-_LENGTH = 12
-_TOKEN = re.compile(r"\w+|[^\w\s]")
-
-Tokens = NDArray[np.int64]
+HELP = "find and fix a slow line in a small training job"
+_RUN_SECS, _LEAST_BATCHES = 7.0, 10
+_FLAW = "vocabulary.index(token)"
+_FIX = {
+    'vocabulary = ["", *words]': 'vocabulary = {word: n for n, word in enumerate(["", *words])}',
+    _FLAW: "vocabulary[token]",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,85 +39,73 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(options: argparse.Namespace) -> int:
-    snapshot = train(options.data_dir, options.logdir)
-    console = terminal.console(sys.stdout)
-    terminal.print_statistics(console, snapshot)
-    terminal.print_reports(console, [sa.diagnose(snapshot)])
+    files, out = _files(options.data_dir), terminal.console(sys.stdout)
+    words = demo_job.common_words(files)
+    if not any(demo_job.pipeline(files, words).take(1).map(len)):
+        raise ValueError(f"{options.data_dir} holds no UTF-8 text with two words on a line")
+    flawed = fixed = Path(demo_job.__file__).read_text("utf-8")
+    for old, new in _FIX.items():
+        fixed = fixed.replace(old, new)
+
+    _heading(out, f"1. Train a small model on {units.counted(len(files), 'file')}, and watch it")
+    before = _run(flawed, options.logdir / "before", files, words)
+    report = sa.diagnose(before)
+    terminal.print_reports(out, [report])
+
+    _heading(out, "2. Look words up in a dict, and train again")
+    for number, (old, new) in enumerate(
+        zip(flawed.splitlines(), fixed.splitlines(), strict=True), 1
+    ):
+        if old != new:
+            out.print(plain(f"{number} - {old.strip()}", "red"))
+            out.print(plain(f"{number} + {new.strip()}", "green"))
+    out.print()
+    after = _run(fixed, options.logdir / "after", files, words)
+
+    _heading(out, "3. Compare the two runs")
+    change = sa.compare(before, after)
+    print_comparison(out, change)
+    out.print(plain(_gains(report, change.throughput_ratio), "bold"), "", sep="\n", soft_wrap=True)
+
+    out.print(plain("On your own job: statsagg run train.py"))
     if options.no_serve:
-        console.print(terminal.plain(f"To see it drawn: tensorboard --logdir {options.logdir}"))
+        command = shlex.join(["tensorboard", "--logdir", str(options.logdir)])
+        out.print(plain(f"To see both runs drawn: {command}"), soft_wrap=True)
     else:
         serve(options.logdir)
     return 0
 
 
-def read_lines(path: Path) -> sa.Dataset:
-    return sa.Dataset.from_text_lines(path)
+def _heading(out: Console, text: str) -> None:
+    out.print(plain(text, "bold underline"), "", sep="\n")
 
 
-def tokenize(line: str) -> list[int]:
-    """Ids come from a hash, and 0 is kept for padding."""
-    return [1 + zlib.crc32(token.encode()) % (_VOCABULARY - 1) for token in _TOKEN.findall(line)]
-
-
-def has_pair(tokens: list[int]) -> bool:
-    return len(tokens) >= 2
-
-
-def pad(tokens: list[int]) -> Tokens:
-    return np.array((tokens + [0] * _LENGTH)[:_LENGTH])
-
-
-def pipeline(files: list[Path]) -> sa.Dataset:
-    return (
-        sa.Dataset.from_iterable(files, name="Files")
-        .shuffle(len(files), seed=0)
-        .flat_map(read_lines)
-        .ignore_errors()  # Files that are not text.
-        .map(tokenize)
-        .filter(has_pair)
-        .map(pad)
-        .repeat()
-        .batch(_BATCH_SIZE)
-        .apply(sa.bytes_produced_stats("batch_bytes"))
-        .prefetch(4)
-    )
-
-
-class BigramModel:
-    """A table of logits for the token that follows each token, trained by gradient descent."""
-
-    def __init__(self) -> None:
-        self._logits = np.zeros((_VOCABULARY, _VOCABULARY), np.float32)
-
-    def step(self, batch: Tokens) -> float:
-        real = batch[:, 1:] != 0
-        given, following = batch[:, :-1][real], batch[:, 1:][real]
-        pairs = np.bincount(given * _VOCABULARY + following, minlength=_VOCABULARY**2)
-        seen = pairs.reshape(self._logits.shape) / len(given)
-        shifted = self._logits - self._logits.max(axis=1, keepdims=True)
-        log_chances = shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
-        self._logits -= 20 * (np.exp(log_chances) * seen.sum(axis=1, keepdims=True) - seen)
-        return float(-(seen * log_chances).sum())
-
-
-def train(data_dir: Path | None, logdir: Path) -> sa.Snapshot:
-    files, model = _files(data_dir), BigramModel()
+def _run(source: str, folder: Path, files: list[Path], words: list[str]) -> sa.PushAggregator:
+    """From a copy of the script, because a report names no line of an installed package."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (script := folder / "demo_job.py").write_text(source, "utf-8")
+    train = runpy.run_path(str(script.resolve()))["train"]
     with (
-        sa.PushAggregator(logdir) as aggregator,
-        terminal.progress(f"Training on {len(files):,} files") as advance,
+        threadpool_limits(1),  # On a busy machine, BLAS's threads would mostly wait for each other.
+        sa.PushAggregator(folder) as aggregator,
+        terminal.progress("Training") as advance,
+        contextlib.closing(train(files, words, aggregator)) as steps,
     ):
-        batches = sa.watch(pipeline(files), aggregator=aggregator, name="demo")
-        start, done, steps = time.monotonic(), 0.0, 0
-        for steps, batch in enumerate(batches, 1):
-            aggregator.add_scalar("loss", model.step(batch))
-            before = done
-            done = max((time.monotonic() - start) / _TRAINING_SECS, steps / _MOST_BATCHES)
-            advance(done - before)
-            if done >= 1:
+        start, done = time.monotonic(), 0.0
+        for count, _ in enumerate(steps, 1):
+            now = min((time.monotonic() - start) / _RUN_SECS, count / _LEAST_BATCHES)
+            advance(now - done)
+            if (done := now) >= 1:
                 break
-    if not steps:
-        raise ValueError(f"{data_dir} holds no UTF-8 text with two words on a line")
-    return aggregator.snapshot()
+    return aggregator
+
+
+def _gains(report: sa.Report, measured: float | None) -> str:
+    gain = next((f.gain for f in report.findings if _FLAW in f.evidence and f.gain), None)
+    found = f"Measured gain: {units.times(measured) if measured else 'unknown'}."
+    if gain is None:
+        return f"Predicted gain: none, as that line was not what held this run back. {found}"
+    return f"Predicted gain: {units.times(gain)}. {found}"
 
 
 def serve(logdir: Path) -> None:

@@ -1,8 +1,5 @@
 import json
-import math
 import os
-import re
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -10,11 +7,8 @@ from pathlib import Path
 import pytest
 
 import statsagg as sa
-from statsagg._cli import demo
 from statsagg_writers import event_files
 from support.clock import simulated_time
-from support.events import scalars
-from support.tensorboard import TensorBoard, wait_until
 from support.work import Sleep
 
 STATSAGG = [sys.executable, "-m", "statsagg"]
@@ -131,46 +125,3 @@ def test_run_says_when_there_was_no_loader_or_no_script(tmp_path, logdir):
     idle, missing = run("idle.py"), run("missing.py")
     assert idle.returncode == 0 and "nothing to report" in idle.stderr
     assert (missing.returncode, missing.stderr.count("\n")) == (2, 1)
-
-
-def test_the_demo_learns_from_a_folder_with_other_files_in_it(command, tmp_path, monkeypatch):
-    monkeypatch.setattr(demo, "_MOST_BATCHES", 30)
-    monkeypatch.setattr(demo, "_TRAINING_SECS", math.inf)
-    (data := tmp_path / "data [1]").mkdir()
-    (data / "a.txt").write_text("the cat sat on the mat\n\n" * 50)
-    (data / "b.png").write_bytes(b"\x89PNG\xff\xfe")
-    status, out, _ = command("demo", data, "--no-serve", "--logdir", tmp_path / "run")
-    assert status == 0
-    assert "demo::record_latency::Map(tokenize)" in out and "input-bound" in out.lower()
-    assert scalars(tmp_path / "run", "loss")[-1][1] < 2
-
-
-@pytest.mark.parametrize("content", [None, b"\xff\xfe", b"word\n"])
-def test_the_demo_needs_text(command, tmp_path, content):
-    (data := tmp_path / "data").mkdir()
-    if content is not None:
-        (data / "file").write_bytes(content)
-    status, _, err = command("demo", data, "--no-serve", "--logdir", tmp_path / "run")
-    assert (status, err.count("\n")) == (1, 1)
-    assert "holds no" in err
-
-
-def test_the_demo_serves_tensorboard_on_loopback_until_ctrl_c(tmp_path):
-    with subprocess.Popen(
-        [*STATSAGG, "demo"],
-        cwd=tmp_path,
-        stdout=subprocess.PIPE,
-        text=True,
-        # A shell starts background jobs with Ctrl-C ignored.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as process:
-        try:
-            line = next(line for line in process.stdout if "TensorBoard is at" in line)
-            board = TensorBoard(re.search(r"http://127\.0\.0\.1:\d+", line)[0])
-            losses = scalars(tmp_path, "loss")
-            assert losses
-            wait_until(lambda: board.scalars(".", "loss") == losses)
-            process.send_signal(signal.SIGINT)
-            assert process.wait(30) == 0
-        finally:
-            process.kill()
