@@ -19,6 +19,7 @@ TOPICS = [
     "casebook.runner",
     "slowdowns",
     "tuning",
+    "gate",
     "logdirs",
     "profiles",
 ]

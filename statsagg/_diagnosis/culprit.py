@@ -23,7 +23,7 @@ class Culprit(NamedTuple):
 
 UNSEEN = Culprit(
     "Which stage changed is unknown, as only a logdir keeps the stages' figures over time.",
-    "Give watch() a logdir, and diagnose that.",
+    "Diagnose the logdir that watch() writes, or give it one.",
 )
 _UNTIMED = Culprit(
     "No timed stage took much longer.",

@@ -50,11 +50,17 @@ def on_the_run(case: Case) -> list[Draft]:
     return _found(case, [flow.no_elements]) or _found(case, _ALWAYS)
 
 
-def on_the_pace(case: Case, hosts: Sequence[Judgement], others: list[Draft]) -> list[Draft]:
-    """Why the job waits. `others` are the findings that these will be ranked with."""
+def on_the_pace(
+    case: Case, hosts: Sequence[Judgement], others: list[Draft], mixed: bool = False
+) -> list[Draft]:
+    """Why the job waits. `others` are the findings that these will be ranked with.
+
+    `mixed` figures are of slow and usual stretches together, whose calls only look uneven.
+    """
     drafts = []
+    rules = [rule for rule in _WHILE_WAITING if not mixed or rule is not loop.uneven_calls]
     if case.is_waiting and not flow.stalls_explain_the_wait(case):
-        drafts = _found(case, _DISTORTING) or _found(case, _WHILE_WAITING)
+        drafts = _found(case, _DISTORTING) or _found(case, rules)
     of_time = (draft.saving for draft in (*others, *drafts) if draft.saving < FATAL)
     return [*drafts, *shares.slow_ranks(case, hosts, max(of_time, default=0.0))]
 

@@ -61,7 +61,8 @@ class Report(Displayable):
         if State.STALL is judged.state or not throughput_of(self._present.judged):
             hosts, self._present = self._hosts, self._case
             self._past = past = past._replace(present=())
-        on_the_pace = findings.on_the_pace(self._present, hosts, drafts)
+        mixed = bool(past.drafts and not past.present)
+        on_the_pace = findings.on_the_pace(self._present, hosts, drafts, mixed)
         drafts += (slowdowns.for_the_present(draft, past) for draft in on_the_pace)
         drafts = findings.ranked(_with_others(model, drafts, beside, threshold))
 

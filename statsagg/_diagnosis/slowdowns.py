@@ -77,7 +77,28 @@ class _Seen(NamedTuple):
 
     @property
     def telling(self) -> Span:
-        return self.stretch.latest if self.stretch.drift else self.stretch.span
+        """Without a first or last period that was slow only in part."""
+        (first, end), count = self.stretch.span, len(self.periods.starts)
+        inner = first + (first > 0), end - (end < count)
+        if self.stretch.drift or inner[0] >= inner[1]:
+            return self.stretch.latest if self.stretch.drift else (first, end)
+        partly = [self.loss((at, at + 1)) < self.loss(inner) for at in (first, end - 1)]
+        return inner[0] if partly[0] else first, inner[1] if partly[1] else end
+
+    def loss(self, span: Span) -> float:
+        """The share of its time that was lost."""
+        return max(0.0, 1 - sum(self.each(self.stretch.usual)) / sum(self.each(span)))
+
+    def dated(self) -> Times:
+        """A period at either edge was slow for as long as its loss takes."""
+        (first, end), (start, stop) = self.stretch.span, self.times(self.stretch.span)
+        if self.stretch.drift or not (rate := self.loss(self.telling)):
+            return start, stop
+        began, ended = self.times(self.telling)
+        return (
+            began - (began - start) * min(1.0, self.loss((first, first + 1)) / rate),
+            ended + (stop - ended) * min(1.0, self.loss((end - 1, end)) / rate),
+        )
 
     @property
     def elements(self) -> float:
@@ -195,7 +216,7 @@ def _slowdown(seen: _Seen, cause: Culprit) -> Slowdown:
     stretch = seen.stretch
     (wait, step), usual = seen.each(seen.telling), sum(seen.each(stretch.usual))
     return Slowdown(
-        *seen.times(stretch.span),
+        *seen.dated(),
         ongoing=stretch.span[1] == len(seen.periods.starts),
         drift=stretch.drift,
         factor=(wait + step) / usual,
@@ -232,7 +253,7 @@ def _draft(slowdown: Slowdown, seen: _Seen, cause: Culprit, where: str) -> Draft
         )
     fix = cause.fix
     if not seen.stretch.span[0] and not model.under_way:
-        fix = f"It was the start of the run, so a cache may have been filling. If not: {fix}"
+        fix += " It was the start of the run, so a cache may also have been filling."
     saving = min(0.99, slowdown.lost_secs / (model.job_secs or slowdown.lost_secs))
     gain = slowdown.factor if slowdown.ongoing else 1 / (1 - saving)
     evidence += f"{where} {cause.evidence}"
@@ -263,8 +284,8 @@ def among(drafts: list[Draft], past: Past) -> list[Draft]:
 
 def for_the_present(draft: Draft, past: Past) -> Draft:
     """Says which state a finding is about."""
-    if not past.present:
+    if not past.slowdowns:
         return draft
     opening = "In the present, slower state" if past.ongoing else "Outside the slow stretches"
-    evidence = f"{opening}: {draft.finding.evidence}"
+    evidence = f"{opening if past.present else 'On average'}: {draft.finding.evidence}"
     return draft._replace(finding=replace(draft.finding, evidence=evidence))

@@ -19,6 +19,7 @@ Span = tuple[int, int]
 
 # A shared machine's speed wanders by half over seconds, and by far less over ten minutes.
 _SECS, _FACTORS = (10.0, 600.0), (1.6, 1.2)
+_FED = 0.05  # Of the time in waiting.
 _LEAST_DRIFT = 1.15
 _LEAST_LOST = 0.02, 1.0, 90.0  # A share of the run, kept between so many seconds.
 _WARMING_UP = 3  # Times that, for a stretch at the very start. Every run warms up.
@@ -29,6 +30,8 @@ _ROUTINE_COUNT, _ROUTINE_SHARE = 4, 0.01  # Brief ones that are this common are 
 _JOINING_COST = 12.0  # In variances. Chance alone seldom splits a run at this price.
 _LEAST_NOISE, _UNKNOWN_NOISE, _ENOUGH_FOR_NOISE = 0.02, 0.08, 8
 _PARTS = 10  # Drift is looked for in the medians of so many.
+_RISING_PARTS, _SLIGHT, _GRADUAL = 4, 0.05, 0.3  # The last two are shares of the whole rise.
+_OVER_FALLS = 4  # A pace that only wanders falls about as far as it rises.
 _NESTED = 10  # A stretch inside another is one of its own if it is this many times shorter.
 
 
@@ -87,15 +90,16 @@ class _Run(NamedTuple):
         part_secs = self.periods.secs.sum() / _PARTS
         least = math.log(least_factor(part_secs) * _LEAST_DRIFT / _FACTORS[-1])
         gradual = rise - (rises[1:] + rises[:-1]).max()  # A sudden change is in two rises at most.
-        if rise < max(least, 4 * falls, medians[0] - floor[0] + least) or gradual < 0.3 * rise:
-            return None, []
-        if gradual < 0.3 * least or np.count_nonzero(rises > rise / 20) < 4:
+        clear = rise >= max(_OVER_FALLS * falls, medians[0] - floor[0] + least)
+        rising = floor > floor[0] + _SLIGHT * rise
+        spread = np.count_nonzero(rises > _SLIGHT * rise) >= _RISING_PARTS
+        if not (clear and spread and gradual >= _GRADUAL * rise):
             return None, []
         # The ends go on rising past the middle of their parts.
         at = [-edges[1] / 2, *(edges[1:] + edges[:-1]) / 2, count + edges[1] / 2]
         ends = floor[0] - min(rises[:2]), *floor, floor[-1] + min(rises[-2:])
         trend = np.interp(np.arange(count), at, ends)
-        first = int(edges[np.argmax(floor > floor[0] + rise / 20)])
+        first = int(edges[np.argmax(rising)])
         lost = self._lost_secs(first, count, np.exp(trend) - math.exp(floor[0]))
         drift = Stretch((first, count), (int(edges[-2]), count), (0, int(edges[1])), lost, True)
         return trend, [drift] if lost >= self.least_lost_secs else []
@@ -122,11 +126,15 @@ class _Run(NamedTuple):
 
     def matters(self, stretch: Stretch) -> bool:
         span, lost = stretch.span, stretch.lost_secs
-        took = self.periods.secs[slice(*span)].sum()
+        secs, waits = self.periods.secs, self.periods.wait_secs
+        took, waited = (each[slice(*span)].sum() for each in (secs, waits))
+        # A job with data to spare does not wait by chance, and a long period dilutes a short wait.
+        was_fed = waits[slice(*stretch.usual)].sum() < _FED * secs[slice(*stretch.usual)].sum()
+        least = _FACTORS[-1] if was_fed and 2 * waited > lost else least_factor(took)
         common = stretch.alike >= max(_ROUTINE_COUNT, _ROUTINE_SHARE * len(self.levels))
         return bool(
             lost >= self.least_lost_secs * (1 if span[0] else _WARMING_UP)
-            and took >= least_factor(took) * (took - lost)
+            and took >= least * (took - lost)
             and not (common and _length(span) <= _BRIEF)
             and _length(stretch.usual)
         )

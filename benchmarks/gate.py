@@ -1,0 +1,70 @@
+"""How often `compare --fail-below 0.9` passes two runs of one job, and stops a slower one."""
+
+import contextlib
+import io
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+import statsagg as sa
+from benchmarks.harness import Row
+from statsagg._cli.main import main
+
+PAIRS, SECS = 20, 4.0
+_REGRESS_EVERY = 4
+
+
+class Photos(torch.utils.data.Dataset):
+    """Decoding is the limit, so the job's pace follows the machine's."""
+
+    def __init__(self, side: int) -> None:
+        pixels = np.random.default_rng(0).integers(0, 255, (side, 256, 3), dtype=np.uint8)
+        Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG")
+        self.jpeg = file.getvalue()
+
+    def __len__(self) -> int:
+        return 10**6
+
+    def __getitem__(self, index: int) -> torch.Tensor:
+        return torch.from_numpy(np.array(Image.open(io.BytesIO(self.jpeg)).resize((32, 32))))
+
+
+def train(logdir: Path, side: int = 256) -> Path:
+    loader = sa.watch(torch.utils.data.DataLoader(Photos(side), 16, num_workers=1), logdir)
+    end = time.monotonic() + SECS
+    for batch in loader:
+        batch.float().mean()
+        if time.monotonic() > end:
+            break
+    loader.aggregator.close()
+    return logdir
+
+
+def status(before: Path, after: Path) -> int:
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+        return main(["compare", str(before), str(after), "--fail-below", "0.9"])
+
+
+def measure(root: Path) -> Iterator[Row]:
+    torch.set_num_threads(1)
+    passed, stopped, before = [], [], train(root / "first")
+    for number in range(PAIRS):
+        after = train(root / f"same-{number}")
+        passed.append(status(before, after) == 0)
+        if number % _REGRESS_EVERY == 0:
+            stopped.append(status(after, train(root / f"larger-{number}", 384)) == 3)
+        before = after
+    met = sum(passed) >= 0.95 * PAIRS
+    yield Row("Gate at 0.9, the same job", f"passed {sum(passed)} of {PAIRS}", "19 in 20", met)
+    result = f"failed {sum(stopped)} of {len(stopped)}"
+    yield Row("Gate at 0.9, images half as large again", result, "every time", all(stopped))
+
+
+def run() -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as directory:
+        yield from measure(Path(directory))
