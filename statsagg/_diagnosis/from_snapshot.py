@@ -102,6 +102,8 @@ def _model(key: Key, recorded: Measurements) -> PipelineModel:
         gil_share=_gil_share(consumer(tags.GIL_HELD_SECS), consumer(tags.GIL_CPU_SECS)),
         watching_secs=consumer(tags.WATCHING_SECS),
         worker_setting=workers.setting if workers else "",
+        shards=workers.most if workers else None,
+        shards_setting=workers.most_setting if workers else "",
         notes=recorded.description.notes,
         loop_cpu_secs=loop_cpu[""] / sampled if sampled and "" in loop_cpu else None,
         tensors=consumer(tags.TENSORS) / (sizes.count or 1),

@@ -32,6 +32,8 @@ class StageModel:
     location: str | None = None
     pool: str | None = None
     """The group that `threads` sets the size of."""
+    setting: str = ""
+    """What gives it more threads, where its library has a way."""
     threads: int = 1
     calls: int = 0
     calls_per_element: float | None = None
@@ -145,6 +147,9 @@ class PipelineModel:
     """What statsagg itself took on the consumer's thread, in total."""
     worker_setting: str = ""
     """The argument that sets how many worker processes there are, if it can have any."""
+    shards: int | None = None
+    """For a stream that is known to split over workers: into how many parts."""
+    shards_setting: str = ""
     traced: bool = False
     """Whether all its work was seen, so that no time is left to blame on what was not."""
     notes: tuple[str, ...] = ()
@@ -197,6 +202,16 @@ class PipelineModel:
     @property
     def worker_count(self) -> int:
         return 0 if self.workers is None else self.groups[self.workers].lanes
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether advice can name the methods of a `Dataset`, ours or TensorFlow's."""
+        return self.traced or self.described.library == "dataset"
+
+    @property
+    def is_dataloader(self) -> bool:
+        """Whether advice can name the arguments of PyTorch's."""
+        return self.described.library == "dataloader"
 
     @property
     def is_stream(self) -> bool:
@@ -283,6 +298,14 @@ class PipelineModel:
             cpu -= max(0.0, cpu - stages_cpu) * self.pause_secs / self.step_secs
         consumer_secs = self.consumer_secs - self.pause_secs * self.elements
         return replace(self, consumer_secs=consumer_secs, process_cpu_secs=cpu, pause_secs=0.0)
+
+    def on_the_loops_side(self) -> set[str]:
+        """The keys of the stages that workers cannot take over."""
+        keys = {s.key for s in self.stages if s.role in (Role.SAMPLER, Role.PINNING, Role.WRAPPER)}
+        for stage in self.stages:
+            if stage.parent in keys:
+                keys.add(stage.key)
+        return keys
 
     def stages_in(self, group: str) -> list[StageModel]:
         return [stage for stage in self.stages if stage.group == group]

@@ -21,6 +21,7 @@ _TYPES = {
         BottleneckType.SLOW_TRANSFORMATION_WITHOUT_PARALLEL_VERSION,
     ),
 }
+_BY_BATCH = (Role.HANDOVER, Role.PINNING, Role.SAMPLER)  # One call a batch, out of step.
 _LARGE_BATCH_BYTES = 4e6
 _NOTICEABLE, _NOTICEABLE_SECS = 0.01, 0.02
 _UNEVEN, _ENOUGH_BATCHES = 0.7, 6  # Of the workers. Fewer batches than that never divide evenly.
@@ -36,16 +37,33 @@ def model_stages(
     """The stages, each after its inputs, and their groups."""
     infos = [info for info in recorded.description.stages if not _is_negligible(recorded, info)]
     described = {group.name: group for group in recorded.description.groups}
+    threads = {s.name: g for s in infos if (g := described.get(s.group)) and g.within}
+    infos = [
+        s._replace(group=g.within or "", pool=None) if (g := threads.get(s.name)) else s
+        for s in infos
+    ]
     in_use = dict.fromkeys([CONSUMER, *(stage.group for stage in infos)])
-    groups = {name: _group(recorded, described.get(name, Group(name))) for name in in_use}
+    drawn = _drawn_for_each(recorded, described, elements)
+    groups = {name: _group(recorded, described.get(name, Group(name)), drawn) for name in in_use}
     stages = {}
     for info in infos:
         in_workers = groups[info.group].processes
         if divisor := _divisor(recorded, described, info.group, elements):
-            stage = _stage(recorded, info, phases, divisor)
+            stage = _stage(
+                recorded,
+                info,
+                phases,
+                divisor,
+                drawn if in_workers or info.role in _BY_BATCH else 1.0,
+            )
         else:  # All its work so far was done during start-up.
             made = recorded.total(info.group, tags.PRODUCED, ALWAYS) * in_workers
             stage = _stage(recorded, info, ALWAYS, made or with_startup)
+        if info.name in threads:  # A worker's threads share its work, but not its computing.
+            own = max(stage.cpu_secs or 0.0, stage.own_secs / max(1, threads[info.name].size))
+            stage = replace(stage, own_secs=own)
+        if info.pool in described:
+            stage = replace(stage, setting=described[info.pool].setting)
         if info.fills_shared_memory and in_workers and (mean_bytes or 0) >= _LARGE_BATCH_BYTES:
             name = f"handover({stage.name})"  # Copying there is then most of what it does.
             stage = replace(stage, name=name, role=Role.HANDOVER, type=BottleneckType.OTHER)
@@ -85,12 +103,14 @@ def _uneven_lanes(recorded: Measurements, group: Group) -> float | None:
     return lanes if lanes < _UNEVEN * group.size else None
 
 
-def _group(recorded: Measurements, group: Group) -> GroupModel:
+def _group(recorded: Measurements, group: Group, drawn: float) -> GroupModel:
     name = group.name
     running = recorded.total(name, tags.RUNNING_SECS)
     stretch = 1 + recorded.total(name, tags.QUEUED_SECS) / running if running > 0 else 1.0
     busy, made = (recorded.by_label(name, measure) for measure in (tags.BUSY_SECS, tags.PRODUCED))
-    lane_secs = {int(lane): secs / made[lane] for lane, secs in busy.items() if made.get(lane)}
+    lane_secs = {
+        int(lane): drawn * secs / made[lane] for lane, secs in busy.items() if made.get(lane)
+    }
     return GroupModel(
         max(1, group.size),
         group.processes,
@@ -106,7 +126,8 @@ def _divisor(recorded: Measurements, groups: dict[str, Group], name: str, elemen
     A group runs ahead by what is in its buffer, and that work must not count against it.
     """
     if name in groups and groups[name].processes:
-        return recorded.total(name, tags.PRODUCED)
+        is_counted = recorded.by_label(name, tags.PRODUCED, ALWAYS)
+        return recorded.total(name, tags.PRODUCED) if is_counted else elements
     divisor = float(elements)
     for _ in groups:  # Bounded, should a stored description hold a loop.
         if name not in groups or (drained_by := groups[name].drained_by) is None:
@@ -120,12 +141,21 @@ def _divisor(recorded: Measurements, groups: dict[str, Group], name: str, elemen
     return divisor
 
 
-def _stage(recorded: Measurements, info: Stage, phases: Phases, divisor: float) -> StageModel:
+def _drawn_for_each(recorded: Measurements, groups: dict[str, Group], elements: int) -> float:
+    """How many of a loader's batches go into one element, where a wrapper batches them anew."""
+    drawn = sum(recorded.total(name, tags.CONSUMED) for name, g in groups.items() if g.processes)
+    is_alike = abs(drawn - elements) <= 2 * max(1.0, recorded.total(tags.CONSUMER, tags.EPOCHS))
+    return drawn / elements if drawn and elements and not is_alike else 1.0
+
+
+def _stage(
+    recorded: Measurements, info: Stage, phases: Phases, divisor: float, drawn: float = 1.0
+) -> StageModel:
     name = info.name
     durations = recorded.histogram(name, tags.EXECUTION_TIME, phases)
-    if info.role in (Role.HANDOVER, Role.PINNING, Role.SAMPLER):  # One call a batch, out of step.
+    if info.role in _BY_BATCH:
         divisor = durations.count
-    each = 1 / divisor if divisor else 0.0
+    each = drawn / divisor if divisor else 0.0
     own = _own_secs(recorded, name, phases)
     cpu = max(0.0, recorded.total(name, tags.CPU_SECS, phases))
     fill = recorded.histogram(name, tags.BUFFER_UTILIZATION)

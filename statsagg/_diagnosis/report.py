@@ -102,14 +102,19 @@ class Report(Displayable):
             raise ValueError(f"there is nothing to predict from. {self.verdict}")
         if num_workers is not None:
             num_workers = arguments.integer(num_workers, "num_workers", least=0)
-            if not model.worker_setting:
+            threaded = [s for s in model.stages if "num_workers" in s.setting]
+            if threaded and not model.worker_setting:  # Its library calls threads workers.
+                slowest = max(threaded, key=model.paced_secs)
+                parallelism = {slowest.key: max(1, num_workers), **(parallelism or {})}
+                num_workers = None
+            elif not model.worker_setting:
                 raise ValueError("num_workers is for a DataLoader; here, give parallelism=")
             if not model.stages:
                 raise ValueError("no stage of this loader was timed, so workers cannot be judged")
         for what, by_stage in (("parallelism", parallelism), ("speedup", speedup)):
             if not isinstance(by_stage, Mapping | None):
                 raise TypeError(f"{what} must be a dict from stage to number, got {by_stage!r}")
-        if parallelism and model.worker_setting:
+        if parallelism and model.worker_setting and not any(s.setting for s in model.stages):
             raise ValueError("a DataLoader's stages share its workers; give num_workers=")
         threads = {
             _find(model, name): arguments.integer(count, f"parallelism of {name!r}", least=1)

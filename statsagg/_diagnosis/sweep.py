@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from statsagg._diagnosis.judgement import Judgement, State
-from statsagg._diagnosis.model import StageModel
+from statsagg._diagnosis.model import PipelineModel, StageModel
 from statsagg._diagnosis.throughput import Change, Predictor
 from statsagg._schema.description import Role
 
@@ -54,12 +54,18 @@ def sweep(judged: Judgement, predictor: Predictor, *, shards_evenly: bool = Fals
     if judged.state not in (State.FED, State.STAGE) or not model.stages:
         return None
     lost_secs = model.lost_secs / max(1, model.elements)
+    options = []
+    if (stage := _stage_to_widen(judged)) is not None:
+        options.append(Sweep(stage, stage.threads, {}, lost_secs))
     if model.worker_setting:
-        swept = Sweep(None, model.worker_count, {}, lost_secs)
-    elif (stage := _stage_to_widen(judged)) is not None:
-        swept = Sweep(stage, stage.threads, {}, lost_secs)
-    else:
-        return None
+        options.append(Sweep(None, model.worker_count, {}, lost_secs))
+    for swept in options:
+        _fill(swept, model, predictor, shards_evenly)
+    # Threads cost less than processes, so they come first if they help.
+    return next((swept for swept in options if swept.helps), options[0] if options else None)
+
+
+def _fill(swept: Sweep, model: PipelineModel, predictor: Predictor, shards_evenly: bool) -> None:
     current = swept.current
     counts = sorted({current, *_COUNTS, *((swept.reach, current * 2) if current > 16 else ())})
     if swept.stage is None and model.epochs > 1:  # Workers beyond an epoch's batches have no work.
@@ -72,7 +78,6 @@ def sweep(judged: Judgement, predictor: Predictor, *, shards_evenly: bool = Fals
             else swept.change(count)._replace(shards_evenly=shards_evenly)
         )
         swept.throughputs[count] = predictor.throughput(change)
-    return swept
 
 
 def _stage_to_widen(judged: Judgement) -> StageModel | None:
@@ -80,7 +85,8 @@ def _stage_to_widen(judged: Judgement) -> StageModel | None:
     model, stage = judged.model, judged.bottleneck
     if stage is None or model.described.opaque:
         return None
-    if stage.role is Role.MAP:
+    is_ours = stage.role is Role.MAP and not model.worker_setting
+    if is_ours or (stage.setting and stage.role is not Role.INTERLEAVE):
         return stage
     for other in model.stages:
         if other.role is Role.INTERLEAVE and stage.key in model.upstream_of(other):

@@ -7,6 +7,7 @@ consumer's pauses overlap with nothing, and come on top. Where a device's idle t
 change gains more than that.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -33,6 +34,8 @@ class Change(NamedTuple):
     shards_evenly: bool = False
     """Whether to take it that a stream splits over any number of workers."""
     unpinned: bool = False
+    more_shards: bool = False
+    """Whether that holds even where it is known to have fewer."""
 
 
 class _Cost(NamedTuple):
@@ -124,7 +127,9 @@ class Predictor:
         untimed = {name: secs * change.untimed for name, secs in self._untimed.items()}
         if change.num_workers is not None:
             self._set_workers(change.num_workers, work, lanes, untimed)
-            if self._model.is_stream and not change.shards_evenly:  # Only as far as it was seen to.
+            if (shards := self._model.shards) and not change.more_shards:
+                lanes[self._workers] = shards / math.ceil(shards / lanes[self._workers])
+            elif self._model.is_stream and not change.shards_evenly:  # As far as it was seen to.
                 seen = self._model.groups.get(self._workers, GroupModel()).working_lanes
                 lanes[self._workers] = min(lanes[self._workers], seen)
         for stage in self._model.stages:
@@ -171,8 +176,10 @@ class Predictor:
         had_workers = self._workers in lanes
         lanes[self._workers] = max(1, count)
         if count and not had_workers:
-            staying = {s.key for s in self._model.stages if s.role in (Role.SAMPLER, Role.PINNING)}
-            _move(work, list(work.keys() - staying), self._workers)
+            staying = self._model.on_the_loops_side()
+            for key in work.keys() - staying:  # Each worker gets as many threads as there are.
+                group, cpu, idle = work[key]
+                work[key] = _Work(self._workers, cpu, idle / lanes.get(group, 1))
             untimed[self._workers] = untimed.pop(CONSUMER, 0.0)
             asking = _ROUND_TRIP_SECS * self._model.tensors
             sending = _SENDING.of(self._model) + _SHARING.of(self._model) * bool(

@@ -10,9 +10,12 @@ import inspect
 import os
 import threading
 import weakref
+from collections import deque
+from collections.abc import Generator
 from types import CodeType, FunctionType
 from typing import Any
 
+from statsagg._probes.presence import Presence, helped_here
 from statsagg._probes.stubs import stub_for
 from statsagg._probes.timer import Timer, as_item, running
 from statsagg._schema.description import Role
@@ -59,7 +62,7 @@ class Route:
 
     def __init__(self) -> None:
         self.hook: _Hook | None = None
-        self._timers: dict[tuple[int | str, ...], dict[object, list[Timer]]] = {}
+        self._timers: dict[tuple[int | str, ...], dict[object, deque[Timer]]] = {}
 
     def add(self, bound: Bound, timer: Timer) -> None:
         places, ids = tuple(bound), tuple(map(id, bound.values()))
@@ -69,7 +72,7 @@ class Route:
             self._timers = dict(
                 sorted(known, key=lambda pair: -len(pair[0])) if self._timers else known
             )
-        self._timers[places].setdefault(ids[0] if places is _SELF else ids, []).append(timer)
+        self._timers[places].setdefault(ids[0] if places is _SELF else ids, deque()).append(timer)
 
     def find(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Timer | None:
         for places, by_ids in self._timers.items():
@@ -78,8 +81,7 @@ class Route:
             else:
                 found = by_ids.get(places and _ids_at(places, args, keywords))
             if found is not None:
-                if len(found) > 1:  # Uses that look alike take turns, as they do in a list.
-                    found.append(found.pop(0))
+                found.rotate(-1)  # Uses that look alike take turns, as they do in a list.
                 return found[-1]
         return None
 
@@ -110,6 +112,9 @@ class Hooks:
     def __exit__(self, kind: type | None, *_: object) -> None:
         if kind is not None or len(self._armed) <= _MOST_ARMED_FOR_EACH_CALL:
             _disarm(self._armed)
+
+    def disarm(self) -> None:
+        _disarm(self._armed)
 
 
 def can_hook(function: object) -> bool:
@@ -152,10 +157,14 @@ def _ids_at(
 
 def _call(key: int, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     thread = running.thread
-    presence = thread.presence
+    presence = thread.presence if thread.consumes else helped_here()
     route = None if presence is None else presence.routes.get(key)
-    if route is None or (timer := route.find(args, keywords)) is None:
+    if presence is None or route is None or (timer := route.find(args, keywords)) is None:
         return function(*args, **keywords)
+    if timer.stage.role is Role.SOURCE and inspect.isgeneratorfunction(function):
+        return _each_timed(function(*args, **keywords), presence, timer)
+    if presence is not thread.presence:
+        return presence.call_as(timer, function, args, keywords)
     if thread.timer is None:
         thread.item = as_item(args[-1]) if args and timer.stage.role is Role.FETCH else None
     if timer is not thread.timer or route.hook is None:
@@ -167,6 +176,16 @@ def _call(key: int, function: Any, args: tuple[Any, ...], keywords: dict[str, An
     finally:
         with _lock:
             route.hook.count(1)
+
+
+def _each_timed(generator: Any, presence: Presence, timer: Timer) -> Generator[Any, None, Any]:
+    try:
+        while True:
+            yield presence.call_as(timer, next, (generator,), {})
+    except StopIteration as end:
+        return end.value
+    finally:
+        generator.close()
 
 
 def _after_fork_in_child() -> None:

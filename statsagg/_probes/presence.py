@@ -5,16 +5,18 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from statsagg._core import tags
 from statsagg._core.aggregator import StatsAggregator
 from statsagg._core.pull import same_destination
 from statsagg._core.recorders import Recorder
-from statsagg._probes.hooks import Route
 from statsagg._probes.scope import Scope
 from statsagg._probes.timer import ThreadState, Timer, running, updated_usual
 from statsagg._schema.description import CONSUMER, Group, Stage
+
+if TYPE_CHECKING:
+    from statsagg._probes.hooks import Route
 
 _T = TypeVar("_T")
 
@@ -31,6 +33,14 @@ class _Helper(threading.local):
         self.adopted = False
 
 
+class _Helped(threading.local):
+    def __init__(self) -> None:
+        self.presence: Callable[[], Presence | None] = lambda: None
+
+
+_helped = _Helped()
+
+
 class Presence:
     """One pass of a pipeline in this process."""
 
@@ -38,7 +48,9 @@ class Presence:
         """`group` is given where all its calls are timed, so that helpers can stand in for them."""
         self.scope, self._group = scope, group
         self.routes: dict[int, Route] = {}
-        self.is_sampled = False
+        self.takes_helpers = False
+        """Whether hooks time its functions on threads that it has not entered."""
+        self.is_sampled, self.is_open = False, True
         self.worker: int | None = None
         self.on_sample: Callable[[], None] | None = None
         """Called now and then on the sampler's thread."""
@@ -76,7 +88,24 @@ class Presence:
         return False
 
     def close(self) -> None:
+        self.is_open = False
         _open.pop(id(self), None)
+
+    def take_every_thread(self) -> None:
+        """For a process that works for nothing else, and that may have been forked."""
+        for other in open_presences():
+            if other is not self:
+                other.close()
+        self._older_threads.clear()
+        self._calls = _CALLS_THAT_START_THREADS
+
+    def call_as(self, timer: Timer, function: Any, args: tuple[Any, ...], keywords: Any) -> Any:
+        """With one of its routes' timers, or on a helper with that thread's own copy of it."""
+        if running.thread.presence is self:
+            return timer.call(function, args, keywords)
+        if (own := self._mine.timers.get(timer.stage)) is None:
+            own = self._mine.timers[timer.stage] = Timer(timer.scope, timer.stage)
+        return self._help(own, function, args, keywords)
 
     def call(self, stage: Stage, function: Any, args: tuple[Any, ...], keywords: Any) -> Any:
         """Time a function of the pipeline that is called outside any other stage."""
@@ -87,13 +116,18 @@ class Presence:
                 self.scope.describe(_OTHER_THREADS)
                 group = _OTHER_THREADS.name
             timer = self._mine.timers[stage] = Timer(self.scope, stage._replace(group=group))
-        if not helping or self._group is None:
+        if helping:
+            return self._help(timer, function, args, keywords)
+        return timer.call(function, args, keywords)
+
+    def _help(self, timer: Timer, function: Any, args: tuple[Any, ...], keywords: Any) -> Any:
+        if self._group is None or running.thread.timer is not None:
             return timer.call(function, args, keywords)
         start = self.scope.clock.now()
         try:
             return timer.call(function, args, keywords)
         finally:
-            self._share_out(stage.name, start, self.scope.clock.now())
+            self._share_out(timer.stage.name, start, self.scope.clock.now())
 
     def _share_out(self, name: str, start: float, end: float) -> None:
         """The time that a helper kept the group's thread waiting is the helper's, and only that."""
@@ -114,6 +148,17 @@ class Presence:
 def open_presences() -> list[Presence]:
     """The latest comes first."""
     return [each for reference in _open.valuerefs()[::-1] if (each := reference()) is not None]
+
+
+def helped_here() -> Presence | None:
+    """The pipeline whose hooks time this thread, which is in no pipeline's call."""
+    known = _helped.presence()
+    if known is None or not known.is_open:
+        known = presence_here(None)
+        if known is None or not known.takes_helpers:
+            return None
+        _helped.presence = weakref.ref(known)
+    return known
 
 
 def presence_here(aggregator: StatsAggregator | None) -> Presence | None:

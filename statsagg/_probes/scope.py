@@ -39,6 +39,8 @@ class Scope:
     """When that stretch did, in seconds since the epoch. Probes do less as it ages."""
     shown: bool = True
     """False where only diagnosis should see the statistics."""
+    bare_functions: bool = False
+    """Whether `stage` functions keep their tags, without the prefix."""
     host: str = field(default_factory=machine.host_name)
     clock: Clock = field(default_factory=clock.current)
     phase: Phase = field(default_factory=Phase)

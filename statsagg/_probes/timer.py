@@ -6,6 +6,7 @@ import math
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -16,7 +17,7 @@ from statsagg._core.series import Kind
 from statsagg._probes.contention import sample_core_queue
 from statsagg._probes.fuse import Fuse
 from statsagg._probes.scope import Scope
-from statsagg._schema.description import Stage
+from statsagg._schema.description import Role, Stage
 
 if TYPE_CHECKING:
     from statsagg._probes.presence import Presence
@@ -157,7 +158,8 @@ class Timer:
         scope.describe(self.stage)
         self._starting, self._coarse = starting, scope.clock.is_coarse()
         self._slots = iter(())
-        self._durations = scope.recorder(
+        is_bare = scope.bare_functions and self.stage.role is Role.FUNCTION
+        self._durations = (replace(scope, prefix="") if is_bare else scope).recorder(
             *(Kind.HISTOGRAM, name, tags.EXECUTION_TIME),
             shown=self._tag is not None,
             tag=self._tag or None,

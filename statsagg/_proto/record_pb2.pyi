@@ -99,6 +99,7 @@ class Record(_message.Message):
             STATS: Record.Pipeline.Stage.Role
             TRANSFORM: Record.Pipeline.Stage.Role
             UNBATCH: Record.Pipeline.Stage.Role
+            WRAPPER: Record.Pipeline.Stage.Role
             feeds: str
             fills_shared_memory: bool
             group: str

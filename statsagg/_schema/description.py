@@ -33,6 +33,8 @@ class Role(enum.Enum):
     SAMPLER = "sampler"
     PINNING = "pinning"
     COLLECTOR = "collector"
+    WRAPPER = "wrapper"
+    """Stands between a loader and the loop, so that no worker can take its work."""
     CONTAINER = "container"
     """Only holds other stages, and is not timed itself."""
     OTHER = "other"
@@ -70,7 +72,7 @@ class Group(NamedTuple):
     """For workers that could be asked for and were not, 0."""
     processes: bool = False
     setting: str = ""
-    """The argument that sets the size, if there is one."""
+    """The argument that sets the size, if there is one. Or code, with {} for the size."""
     drained_by: str | None = None
     """If it fills a buffer that counts its elements: the group that empties it."""
     within: str | None = None

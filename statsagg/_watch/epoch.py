@@ -33,16 +33,21 @@ class Epoch:
         return fitted(_MeteredIterator, iterator)(iterator, self)
 
     def advance(self, iterator: Any) -> Any:
+        try:
+            return self.call(next, iterator)
+        except StopIteration:
+            self._meter.fuse.run(self._meter.run_dry)
+            self._finish()
+            self._presence.close()
+            raise
+
+    def call(self, make_element: Callable[..., Any], *args: Any) -> Any:
         meter = self._meter
         meter.fuse.run(meter.arrive)
         try:
-            element = self._presence.run(next, iterator)
-        except BaseException as error:
+            element = self._presence.run(make_element, *args)
+        except BaseException:
             meter.fuse.run(meter.pause)
-            if isinstance(error, StopIteration):
-                meter.fuse.run(meter.run_dry)
-                self._finish()
-                self._presence.close()
             raise
         meter.fuse.run(meter.deliver, element)
         return element

@@ -2,6 +2,9 @@
 
 import copy
 import functools
+import importlib
+import operator
+import sys
 from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any, cast
@@ -90,6 +93,19 @@ class FunctionProxy(Proxy):
 
 def itself(value: Any) -> Any:
     return value
+
+
+def found_by_name(module: str, path: str) -> Any:
+    return operator.attrgetter(path)(importlib.import_module(module))
+
+
+def is_found_by_name(proxy: Proxy) -> bool:
+    """Whether it has taken its function's place in the module, as a decorator's result does."""
+    try:
+        module = sys.modules[proxy.__wrapped__.__module__]
+        return type(operator.attrgetter(proxy.__wrapped__.__qualname__)(module)) is type(proxy)
+    except (AttributeError, KeyError):
+        return False
 
 
 def fitted(kind: Any, target: object) -> Any:

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import copy
-import importlib
 import inspect
-import operator
 import os
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from types import FunctionType
 from typing import Any, TypeVar, overload
 
@@ -27,7 +24,14 @@ from statsagg._probes.stubs import compiling
 from statsagg._probes.timer import Timer, running
 from statsagg._schema.description import Role, Stage
 from statsagg._watch import reimport
-from statsagg._watch.proxy import CACHED_FUNCTION, FunctionProxy, Proxy, itself
+from statsagg._watch.proxy import (
+    CACHED_FUNCTION,
+    FunctionProxy,
+    Proxy,
+    found_by_name,
+    is_found_by_name,
+    itself,
+)
 from statsagg_writers.arguments import as_text
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -114,14 +118,17 @@ class _Timing:
             return own.call(function, args, keywords) if own else function(*args, **keywords)
         routes = presence.routes if presence else {}
         route = routes.get(id(self))
-        if route and (method := route.find(args, keywords)) and method is not outer:
-            return method.call(self.call, (function, args, keywords))
+        method = route and route.find(args, keywords)
+        if presence and method and (outer is None or method.stage is not outer.stage):
+            return presence.call_as(method, self.call, (function, args, keywords), {})
         route = routes.get(self.key)
         joined = route.find(args, keywords) if route else outer and self._inside(outer)
         scope = (joined or presence).scope  # type: ignore[union-attr]
         own = self._own.timer or self.own_timer()
         if own and not (scope.shown and same_destination(scope.aggregator, own.scope.aggregator)):
             function, args, keywords = own.call, (function, args, keywords), {}
+        if joined and route and presence:
+            return presence.call_as(joined, function, args, keywords)
         if joined:
             return joined.call(function, args, keywords)
         return presence.call(self.stage, function, args, keywords)  # type: ignore[union-attr]
@@ -197,12 +204,10 @@ class _Stage(FunctionProxy):
             # Hugging Face names its cache files by this, so it must not vary from run to run.
             return itself, (function,)
         by_value = type(function) is FunctionType and "cloudpickle" in pickler
-        if type(function) in (FunctionType, CACHED_FUNCTION) and not by_value:
-            place = function.__module__, function.__qualname__
-            # Pickle saves a function by name, and refuses if the name now means this stage.
-            with suppress(AttributeError):
-                if is_stage(_find(*place)):
-                    return _staged_by_name, (*place, *settings)
+        by_name = type(function) in (FunctionType, CACHED_FUNCTION) and not by_value
+        # Pickle saves a function by name, and refuses if the name now means this stage.
+        if by_name and is_found_by_name(self):
+            return _staged_by_name, (function.__module__, function.__qualname__, *settings)
         return _staged, (function, *settings)
 
 
@@ -219,13 +224,8 @@ def _staged(
 
 
 def _staged_by_name(module: str, path: str, *settings: Any) -> _Stage:
-    importlib.import_module(module)
-    found = _find(module, path)
+    found = found_by_name(module, path)
     return _staged(found.__wrapped__ if is_stage(found) else found, *settings)
-
-
-def _find(module: str, path: str) -> Any:
-    return operator.attrgetter(path)(sys.modules.get(module))
 
 
 class _TimedGenerator(Proxy):

@@ -17,8 +17,9 @@ from statsagg._probes.attributes import class_attribute
 from statsagg._probes.pipeline import Origin, Purpose, Watched, unnamed
 from statsagg._push.aggregator import PushAggregator, is_view, view_of
 from statsagg._watch import logdirs
-from statsagg._watch.adapters import iterable
+from statsagg._watch.adapters import function, iterable
 from statsagg._watch.stage import check_aggregator
+from statsagg._watch.survey import is_callable
 from statsagg_writers import warn
 from statsagg_writers.arguments import as_text
 
@@ -45,8 +46,9 @@ def watch(
 ) -> Any:
     """The same loader, recording statistics as it is iterated. `.aggregator` holds them.
 
-    A PyTorch DataLoader or a `Dataset` shows every stage. Any other iterable shows the consumer's
-    wait, its own time and bytes. Statistics go to a run of their own under `logdir`, or to
+    A `Dataset`, and the loaders of the libraries that the manual lists, show every stage. Any other
+    iterable shows the consumer's wait, its own time and bytes. Of a function, each call is one
+    element. Statistics go to a run of their own under `logdir`, or to
     `aggregator`, or else to a new `PullAggregator`.
     `name` is the pipeline's, and its tags' prefix.
     """
@@ -74,9 +76,12 @@ def watch(
 
 
 def _check(loader: object, logdir: object, aggregator: object) -> None:
-    if not isinstance(loader, Iterable):
+    if not isinstance(loader, Iterable) and not _is_function(loader):
         if not hasattr(type(loader), "__getitem__"):
-            raise TypeError(f"loader must be iterable, got {reprlib.repr(loader)}")
+            raise TypeError(
+                f"loader must be iterable, got {reprlib.repr(loader)}; a function that gives a "
+                "batch with each call will do too"
+            )
         if isinstance(loader, getattr(sys.modules.get("torch.utils.data"), "Dataset", ())):
             message = "a DataLoader only indexes this dataset, which records nothing"
             warn(f"statsagg: {message}; watch the loader", stacklevel=3)
@@ -94,7 +99,12 @@ def _adapter(loader: object) -> Adapter:
         adapter: Any = library in sys.modules and importlib.import_module(module)
         if adapter and adapter.accepts(loader):
             return adapter  # type: ignore[no-any-return]
-    return iterable
+    return function if _is_function(loader) else iterable
+
+
+def _is_function(loader: object) -> bool:
+    is_iterable = isinstance(loader, Iterable) or hasattr(type(loader), "__getitem__")
+    return is_callable(loader) and not is_iterable
 
 
 def _is_watched(loader: object) -> bool:

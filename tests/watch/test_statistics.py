@@ -290,14 +290,13 @@ def test_limits_are_stated(dataset, message, timed):
     assert len(calls(watched.aggregator)) == timed
 
 
-def test_workers_that_started_earlier_are_reported_once_and_not_restarted():
+def test_workers_that_started_earlier_are_timed_and_not_restarted():
     loader = DataLoader(Numbers(), 8, num_workers=1, persistent_workers=True)
     drain(loader)
-    watched = sa.watch(loader)
-    with pytest.warns(RuntimeWarning, match="before the loader is first iterated") as caught:
-        drain(watched, epochs=2)
-    assert (ours(caught), batches_seen(watched.aggregator)) == (1, 6)
-    assert "had started before" in str(sa.diagnose(watched.aggregator).to_dict())
+    workers, watched = list(loader._iterator._workers), sa.watch(loader)
+    drain(watched, epochs=2)
+    assert loader._iterator._workers == workers
+    assert calls(watched.aggregator) == {"Numbers.__getitem__": 48} | dict.fromkeys(PER_BATCH, 6)
 
 
 def test_persistent_workers_can_be_watched_anew_for_each_epoch():

@@ -1,6 +1,7 @@
 """What a rule is given, and what it yields."""
 
 import functools
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from statsagg._diagnosis.sweep import Sweep, sweep
 from statsagg._diagnosis.throughput import Change, Predictor
 from statsagg._schema.samples import Site
 
+_INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
 FATAL = 2.0
 """As a saving: the job cannot go on, which comes before any loss of time."""
 
@@ -97,8 +99,9 @@ class Case:
     def place_in(self, stage: StageModel) -> Place:
         """Its hottest line, or else where it is defined."""
         text = f"{stage.name} ({stage.location})" if stage.location else stage.name
+        is_the_users = not self.model.traced and not _INSTALLED.search(stage.location or "")
         return hottest(self.sites_in(stage)) or Place(
-            text, None if self.model.traced else stage.location
+            text, stage.location if is_the_users else None
         )
 
 

@@ -54,7 +54,7 @@ def untimed(case: Case) -> Iterator[Draft]:
         fix = model.described.hint
     elif model.described.opaque:
         fix = "Wrap the pipeline's functions in sa.stage(fn, aggregator=...) to time them."
-    elif model.worker_setting:
+    elif not model.is_ours:
         fix = "Its cause is unknown. Check the notes, and what else runs on these cores."
     else:
         fix = (
@@ -145,24 +145,25 @@ def _slow_line(case: Case, sites: dict[Site, float], stage: StageModel | None) -
 
 
 def _plain_fix(case: Case, stage: StageModel | None, gain: float, halved: float) -> str:
-    model = case.model
+    model, most = case.model, units.times(gain)
+    most = most if most.startswith("over") else f"at most {most}"
     fix = (
         f"Cache its result, compute it ahead of time, or do less there. Twice as fast: "
-        f"{case.predicted(halved)}. Removing it would gain at most {units.times(gain)}."
+        f"{case.predicted(halved)}. Removing it would gain {most}."
     )
     fix = f"{fix} {model.described.hint}".strip()
     if stage is None:
         return fix
+    if stage.key in model.on_the_loops_side():
+        return f"{fix} It runs on the loop's thread: in the dataset, workers would share it."
     if case.sweep is not None:
         return f"{fix} {why_no_more_lanes(case)}".strip()
-    if model.described.hint:
-        return fix
     if stage.suggestion is not None and stage.role is not Role.INTERLEAVE:
         return f"{stage.suggestion} {fix}"
     if model.described.opaque:
         return f"{fix} Or run it on more workers or threads, if the library can."
     otherwise = "Move its work into a parallel map, or put prefetch() on both sides of it."
-    return fix if model.worker_setting else f"{_SERIAL.get(stage.role, otherwise)} {fix}"
+    return f"{_SERIAL.get(stage.role, otherwise)} {fix}" if model.is_ours else fix
 
 
 def _waits_for_another(sites: Mapping[Site, float]) -> bool:

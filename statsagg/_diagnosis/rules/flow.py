@@ -118,7 +118,9 @@ def startup(case: Case) -> Iterator[Draft]:
 
 
 def _startup_fix(model: PipelineModel, top: str, stage: StageModel | None) -> str:
-    restarts = bool(model.worker_count) and not model.settings.get("persistent_workers")
+    restarts = (
+        model.is_dataloader and model.worker_count and not model.settings.get("persistent_workers")
+    )
     if stage is not None and stage.role is Role.SAMPLER:
         return (
             "The sampler runs anew in the main process for each epoch, whatever the workers do. "
@@ -132,12 +134,16 @@ def _startup_fix(model: PipelineModel, top: str, stage: StageModel | None) -> st
         return _PERSIST
     if model.worker_setting and model.is_stream:
         kept = f" {_PERSIST}" if restarts and model.epochs > 1 else ""
+        if size := model.settings.get("shuffle_buffer"):
+            return (
+                f"Each epoch first fills a shuffle buffer of {size} items: make it smaller.{kept}"
+            )
         return (
             "__iter__ runs anew for each epoch. Move what it sets up into __init__ or keep "
             "it on the "
             f"dataset, and make any shuffle buffer smaller.{kept}"
         )
-    if model.worker_setting or model.described.opaque:
+    if not model.is_ours:
         return "Do what is set up before the first element once, and keep it from epoch to epoch."
     return (
         "That is before the first element, as when a shuffle buffer fills. Make the buffer "

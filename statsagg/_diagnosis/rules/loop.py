@@ -108,11 +108,12 @@ def uneven_calls(case: Case) -> Iterator[Draft]:
         f"and the slowest {units.duration(durations.max / 1e9)}. On average the pipeline could "
         f"deliver in {units.duration(even)}, but takes {case.each(model.period_secs)}."
     )
+    is_loader = model.is_dataloader
     cause, fix = (
         "small_buffer",
-        f"Raise {'prefetch_factor' if model.workers else 'the prefetch buffer'}.",
+        f"Raise {'prefetch_factor' if is_loader else 'the prefetch buffer'}.",
     )
-    if model.worker_count > 1 and model.settings.get("in_order", True):
+    if is_loader and model.worker_count > 1 and model.settings.get("in_order", True):
         cause = "straggler"
         fix = (
             "Batches come from each worker in turn, so all wait for a slow one. If their order "

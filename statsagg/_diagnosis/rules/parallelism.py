@@ -19,14 +19,18 @@ def too_few_workers(case: Case) -> Iterator[Draft]:
     swept = case.hoped_sweep
     if stage is None or stage.role in _NOT_SHARED_OUT or swept is None or not swept.helps:
         return
+    if stage.key in model.on_the_loops_side():
+        return
     gain = swept.throughputs[swept.best] * model.period_secs
-    setting, lanes = f"{model.worker_setting}={swept.best}", "workers"
+    setting, lanes = _set(model.worker_setting, swept.best), "workers"
     if swept.stage is not None:
-        setting, lanes = f"num_parallel_calls={swept.best} on {model.label(swept.stage)}", "threads"
+        threads = _set(swept.stage.setting or "num_parallel_calls", swept.best)
+        setting = f"{threads} {'on' if model.is_ours else 'for'} {model.label(swept.stage)}"
+        lanes = "threads"
         setting += ", as an interleave with a cycle_length as large" * (
             swept.stage.role is Role.INTERLEAVE
         )
-    unchecked = swept.stage is None and model.is_stream and swept.best > 1
+    unchecked = swept.stage is None and model.is_stream and not model.shards and swept.best > 1
     if unchecked:
         fix = (
             f"Set {setting}, once the dataset splits its shards by get_worker_info() (or each "
@@ -59,7 +63,7 @@ def too_many_workers(case: Case) -> Iterator[Draft]:
         f"Making a batch takes {units.duration(making)}, and getting it from a worker makes the "
         f"loop wait {units.duration(model.wait_per_element)}."
     )
-    fix = f"Set {model.worker_setting}=0: {case.predicted(gain)}."
+    fix = f"Set {_set(model.worker_setting, 0)}: {case.predicted(gain)}."
     headline = "as handing a batch over costs more than making it"
     yield Draft(Finding("too_many_workers", evidence, fix, gain=gain), headline, case.saving(gain))
 
@@ -80,6 +84,10 @@ def gil_contention(case: Case) -> Iterator[Draft]:
         "More threads will not help. Run it in worker processes, or do the work in numpy or "
         "another library that releases the GIL."
     )
+    if model.worker_setting and (swept := case.sweep) and swept.stage is None and swept.helps:
+        gain = swept.throughputs[swept.best] * model.period_secs
+        workers = _set(model.worker_setting, swept.best)
+        fix = f"More threads will not help. Set {workers}: {case.predicted(gain)}."
     finding = Finding("gil_contention", evidence, fix, stage.name, case.place_in(stage).location)
     headline = f"and the bottleneck is {model.label(stage)}, whose threads queue for the GIL"
     yield Draft(finding, headline, case.share_of_job(model.lost_secs))
@@ -94,7 +102,7 @@ def no_overlap(case: Case) -> Iterator[Draft]:
         f"The pipeline runs on the loop's thread, so its {case.each(model.wait_per_element)} "
         f"come on top of a step of {units.duration(model.step_secs)}."
     )
-    how = "Fetch on a background thread" if model.described.opaque else "End it with prefetch()"
+    how = "End it with prefetch()" if model.is_ours else "Fetch on a background thread"
     fix = f"{how}, so that the two overlap: {case.predicted(gain)}."
     finding = Finding("too_few_workers", evidence, fix, stage.name if stage else None, gain=gain)
     headline = (
@@ -106,7 +114,11 @@ def no_overlap(case: Case) -> Iterator[Draft]:
 def why_no_more_lanes(case: Case) -> str:
     """A sentence, if more would not help and a measurement says why."""
     swept, model = case.sweep, case.model
-    if swept is None or swept.helps or (swept.stage is None and model.is_stream):
+    if swept is None or swept.helps:
+        return ""
+    if swept.stage is None and model.shards and model.shards <= max(1, model.worker_count):
+        return f"More workers will not help until it has more shards: {shards_of(model)}."
+    if swept.stage is None and model.is_stream and not model.shards:
         return ""
     more, limit = (
         f"More {'threads' if swept.stage else 'workers'} will not help",
@@ -121,6 +133,16 @@ def why_no_more_lanes(case: Case) -> str:
             f"{min(used, model.cores):.1f} busy."
         )
     return f"{more} much, by the prediction."
+
+
+def shards_of(model: PipelineModel) -> str:
+    if model.shards_setting == "shards":
+        return f"it has {units.counted(model.shards or 0, 'shard')}"
+    return f"its {model.shards_setting} is {model.shards}"
+
+
+def _set(setting: str, size: int) -> str:
+    return setting.replace("{}", str(size)) if "{}" in setting else f"{setting}={size}"
 
 
 def _limit(case: Case, swept: Sweep) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from statsagg._diagnosis import judgement, units
 from statsagg._diagnosis.judgement import Judgement, State
 from statsagg._diagnosis.rules.case import Case, Draft, Finding
+from statsagg._diagnosis.rules.parallelism import shards_of
 from statsagg._diagnosis.throughput import Change
 from statsagg._schema.description import Role
 
@@ -24,7 +25,13 @@ def idle_workers(case: Case) -> Iterator[Draft]:
         f"The {group.lanes} workers delivered {listed} batches, so they did the work of "
         f"{group.working_lanes:.1f}."
     )
-    if model.is_stream:
+    if model.shards and model.shards < 2 * group.lanes:
+        evidence += f" A shard is read by one worker, and {shards_of(model)}."
+        fix = (
+            f"Split the data into at least {group.lanes} shards of equal size: that many files, "
+            "or as many entries in a generator's list of sources."
+        )
+    elif model.is_stream:
         fix = (
             f"Split the data into at least {group.lanes} shards of equal size, and give "
             "each worker "
@@ -35,14 +42,14 @@ def idle_workers(case: Case) -> Iterator[Draft]:
             "An epoch has too few batches for them: use longer epochs, smaller batches or fewer "
             "workers."
         )
-    hoped = case.gain(Change(num_workers=group.lanes, shards_evenly=True))
+    hoped = case.gain(Change(num_workers=group.lanes, shards_evenly=True, more_shards=True))
     fetch = next((stage for stage in model.stages if stage.role is Role.FETCH), None)
     finding = Finding(
         "idle_workers",
         evidence,
         fix,
         fetch.name if fetch else None,
-        fetch.location if fetch else None,
+        case.place_in(fetch).location if fetch else None,
     )
     yield Draft(finding, "as some of its workers are idle", case.saving(hoped))
 

@@ -1,9 +1,11 @@
-"""The adapter for any iterable, which is seen from the outside."""
+"""The adapter for any iterable. It is seen from the outside, unless its library is known."""
 
 from __future__ import annotations
 
 import copy
+import importlib
 import inspect
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from types import GeneratorType
@@ -18,9 +20,22 @@ from statsagg._probes.presence import Presence
 from statsagg._probes.scope import Phase
 from statsagg._probes.stubs import uncompiled
 from statsagg._schema.description import Pipeline
+from statsagg._watch.adapters.versions import Unseen
 from statsagg._watch.epoch import Epoch
 from statsagg._watch.proxy import Proxy, fitted
 from statsagg._watch.stage import name_and_location
+
+_INSIDES = {
+    "grain": "statsagg._watch.adapters.grain",
+    "torchdata.nodes": "statsagg._watch.adapters.nodes",
+    "torch.utils.data": "statsagg._watch.adapters.torch_loader.wrappers",
+    "datasets": "statsagg._watch.adapters.bare_stream",
+    "webdataset": "statsagg._watch.adapters.bare_stream",
+}
+"""Modules whose `begin(iterable, watched)` gives an epoch if it can see inside, and else None.
+
+Each is under the module that a job has imported if it can have a use for it.
+"""
 
 
 def identify(iterable: object) -> tuple[str, Purpose]:
@@ -92,6 +107,17 @@ def _begin(iterable: Any, watched: Watched) -> Epoch | None:
 
 
 def _epoch(iterable: Any, watched: Watched) -> Epoch:
+    try:
+        for library, module in _INSIDES.items():
+            adapter: Any = library in sys.modules and importlib.import_module(module)
+            if adapter and (epoch := adapter.begin(iterable, watched)):
+                return epoch  # type: ignore[no-any-return]
+    except Unseen as why:
+        return _from_outside(iterable, watched, str(why))
+    return _from_outside(iterable, watched)
+
+
+def _from_outside(iterable: Any, watched: Watched, *notes: str) -> Epoch:
     if type(iterable) is GeneratorType:
         shape, attributes = iterable.gi_code, inspect.getgeneratorlocals(iterable)
     else:
@@ -99,6 +125,8 @@ def _epoch(iterable: Any, watched: Watched) -> Epoch:
     values = plain_values(attributes, None)  # Of which an integer may number the epoch.
     look = Look(shape, frozenset(pair for pair in values if type(pair[1]) is not int))
     scope = watched.begin_epoch(Pipeline(), look)
-    # Its functions keep their bare tags, and run out of step with the loop's start-up.
-    of_functions = replace(scope, prefix="", phase=Phase(starting=False))
+    for note in notes:
+        scope.note(note, warn=False)
+    # Its functions run out of step with the loop's start-up.
+    of_functions = replace(scope, bare_functions=True, phase=Phase(starting=False))
     return Epoch(Meter(scope, shown=True), Presence(of_functions), scope)

@@ -19,14 +19,13 @@ from statsagg._core.recorders import DISCARD, Recorder
 from statsagg._core.series import Kind
 from statsagg._probes import sampler, vitals
 from statsagg._probes.fuse import Fuse
-from statsagg._probes.hooks import Hooks
 from statsagg._probes.presence import Presence
 from statsagg._probes.scope import Phase, Scope
 from statsagg._probes.timer import Timer, as_item, running
 from statsagg._schema.description import CONSUMER, Starting
 from statsagg._watch.adapters.torch_loader import worker
 from statsagg._watch.adapters.torch_loader.handover import WORKERS
-from statsagg._watch.adapters.torch_loader.survey import Survey
+from statsagg._watch.adapters.torch_loader.survey import LoaderSurvey
 from statsagg._watch.adapters.torch_loader.worker import Worker
 from statsagg._watch.proxy import Proxy
 
@@ -41,7 +40,12 @@ class Plan:
     """`address` is where workers send their batches, if there are workers."""
 
     def __init__(
-        self, collate: Any, scope: Scope, address: str | None, survey: Survey | None, made_at: float
+        self,
+        collate: Any,
+        scope: Scope,
+        address: str | None,
+        survey: LoaderSurvey | None,
+        made_at: float,
     ) -> None:
         _time_fetchers()
         self.collate, self.scope, self.address, self.survey = collate, scope, address, survey
@@ -72,6 +76,14 @@ def _time_fetchers() -> None:
     _DatasetKind.create_fetcher = staticmethod(create_fetcher)  # type: ignore[method-assign]
 
 
+def time_from_now_on(fetcher: Any, plan: Plan) -> None:
+    """For one that is in use already."""
+    fuse = Fuse(plan.scope, "the stages")
+    if batches := fuse.run(_Batches, plan, fetcher.dataset, fetcher.auto_collation):
+        fetcher.collate_fn = batches.timed_collate
+        fetcher.fetch = functools.partial(batches.fetch, fetcher)
+
+
 class _TimedFetcher(Proxy):
     __slots__ = ("fetch",)
 
@@ -89,13 +101,13 @@ class _Batches:
         began = scope.clock.now()
         # A worker looks for itself, as `worker_init_fn` may have changed its copy.
         own_look = plan.address or plan.survey is None
-        survey = Survey(dataset, batched, plan.collate) if own_look else plan.survey
+        survey = LoaderSurvey(dataset, batched, plan.collate) if own_look else plan.survey
         assert survey is not None
         group = WORKERS if plan.address else CONSUMER
-        timers = {stage.name: Timer(scope, stage._replace(group=group)) for stage in survey.stages}
-        self._hooks = Hooks([(use, bound, timers[stage.name]) for use, bound, stage in survey.uses])
+        timers, self._hooks = survey.timers(scope, group)
         self._presence = Fetching(scope, group)
         self._presence.routes = self._hooks.routes
+        self._presence.takes_helpers = any(stream.uses_threads for stream in survey.streams)
         self._root = survey.root and (survey.root[0], timers[survey.root[1].name])
         self._collate, self._collate_timer = plan.collate, timers[survey.collate.name]
         self._group, self._batched = group, batched
@@ -167,14 +179,15 @@ class _Batches:
             self._vitals.read_pools_if_due(self._scope)
 
     def _fetch(self, fetcher: Any, indices: Any) -> Any:
+        fetch = fetcher.__class__.fetch
         if self._root is None:
-            return self.within(fetcher.fetch, indices)
+            return self.within(fetch, fetcher, indices)
         # Between batches the fetcher has its own source back: StatefulDataLoader looks at it.
         name = "dataset_iter" if self._root[0] == "__iter__" else "dataset"
         source = getattr(fetcher, name)
         try:
             setattr(fetcher, name, _TimedSource(source, *self._root, self._item))
-            return self.within(fetcher.fetch, indices)
+            return self.within(fetch, fetcher, indices)
         finally:
             setattr(fetcher, name, source)
 

@@ -9,19 +9,22 @@ from torch.utils.data import BatchSampler, _utils, dataloader
 
 from statsagg._core import tags
 from statsagg._probes.attributes import class_attribute
+from statsagg._probes.fuse import Fuse
 from statsagg._probes.hooks import Hooks
 from statsagg._probes.naming import location_of, name_of
 from statsagg._probes.scope import Scope
 from statsagg._probes.timer import Timer
 from statsagg._schema.description import Role, Stage
 from statsagg._watch.adapters.torch_loader import handover
+from statsagg._watch.adapters.torch_loader.latecomers import Latecomer
 from statsagg._watch.callables import use_of
 
 Finder = Callable[[], "LoopWork | None"]
 
 
 class LoopWork:
-    def __init__(self, scope: Scope, engine: Any) -> None:
+    def __init__(self, scope: Scope, engine: Any, latecomer: Latecomer) -> None:
+        self.latecomer, self.fuse = latecomer, Fuse(scope, "an iterator that had started")
         batches, items = engine.batch_sampler, engine.sampler
         own = (
             items
@@ -54,7 +57,9 @@ def time_sampling(find: Finder) -> None:
         work = find()
         if work is None or work.dataset is not iterator._dataset:
             return untimed(iterator)
-        return work.sampling.call(untimed, (iterator,))
+        index = work.sampling.call(untimed, (iterator,))
+        rider = work.fuse.run(work.latecomer.rider_for, iterator, index)
+        return index if rider is None else rider
 
     base._next_index = next_index
 

@@ -7,12 +7,15 @@ slipped into it, to travel to its fetchers in the place of `collate_fn`.
 from __future__ import annotations
 
 import functools
+import inspect
 import multiprocessing
 import os
 import sys
+import threading
 import weakref
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from torch.utils.data import IterableDataset, dataloader
@@ -26,20 +29,21 @@ from statsagg._probes.fuse import Fuse
 from statsagg._probes.meter import Meter
 from statsagg._probes.pipeline import Watched
 from statsagg._probes.presence import Presence
+from statsagg._probes.scope import Scope
 from statsagg._probes.timer import running
 from statsagg._schema.description import CONSUMER, Group, Pipeline, Setting, Starting
-from statsagg._watch.adapters.torch_loader import loop_work
+from statsagg._watch.adapters.torch_loader import loop_work, wrapping
 from statsagg._watch.adapters.torch_loader.fetcher import Fetching, Plan
 from statsagg._watch.adapters.torch_loader.handover import WORKERS, Receiver
-from statsagg._watch.adapters.torch_loader.survey import Survey
+from statsagg._watch.adapters.torch_loader.latecomers import ITERATORS, Latecomer
+from statsagg._watch.adapters.torch_loader.survey import LoaderSurvey
 from statsagg._watch.epoch import Epoch
 from statsagg_writers import warn
 
 _UNSEEN_WORKERS = (
-    "Its workers are threads, or had started before it was watched, so the stages in them are not "
-    "timed. Call statsagg.watch() before the loader is first iterated."
+    "Its workers are threads, or are run in a way of its own, so the stages in them are not timed."
 )
-_ITERATORS = ("torch.utils.data.dataloader.", "torchdata.stateful_dataloader.")
+_WAITING = (*ITERATORS, "queue.", "threading.")
 _REBUILT = (
     "statsagg: the watched loader {!r} was rebuilt as a new DataLoader, whose waits are not timed. "
     "Call statsagg.watch() on the loader that the loop iterates, for example on what "
@@ -50,57 +54,82 @@ _taken_apart: dict[int, tuple[weakref.ref[Any], weakref.ref[Any], str]] = {}
 """By the id of its dataset: that dataset, a watched loader, and its name."""
 
 
+_by_engine: weakref.WeakValueDictionary[int, _Pass] = weakref.WeakValueDictionary()
+"""Those of wrappers, which may iterate their loader on a thread of their own."""
+
+
 class _Pass(Presence):
-    def __init__(self, engine: Any, watched: Watched) -> None:
+    def __init__(self, engine: Any, watched: Watched, wrapper: object = None) -> None:
         _plan_iterators()
         self._processes: list[Any] = []
         began, self._pid = clock.current().now(), os.getpid()
         workers = int(engine.num_workers)
-        self.survey = Survey(engine.dataset, engine.batch_sampler is not None, engine.collate_fn)
-        # Workers that live on have their own copy of the dataset, which no change reaches.
-        lasting = engine.persistent_workers and attributes_of(engine).get("_iterator") is not None
-        described = Pipeline("dataloader", opaque=False, batches=True, settings=_settings(engine))
-        scope = watched.begin_epoch(described, None if lasting else self.survey.look)
-        scope.describe(Group(WORKERS, workers, processes=True, setting="num_workers"))
-        for note, worth_a_warning in self.survey.notes.items():
-            scope.note(note, warn=worth_a_warning)
+        survey = LoaderSurvey(engine.dataset, engine.batch_sampler is not None, engine.collate_fn)
+        scope = _describe(engine, survey, watched)
+        if wrapper is not None and not isinstance(wrapper, dataloader.DataLoader):
+            scope = replace(scope, bare_functions=True)
         super().__init__(scope)
         self.dataset, self.workers = engine.dataset, workers
         destination = id(store_of(watched.aggregator) or watched.aggregator)
         self.receiver = Receiver.at(f"{destination} {watched.name}")
         self.receiver.begin_epoch(scope, bool(engine.pin_memory))
         self._deliveries = 0
+        # An iterator that had started delivers these before it can be seen.
+        self._unseen_batches = workers * int(engine.prefetch_factor or 0)
         _taken_apart.pop(id(engine.dataset), None)
-        self.work = loop_work.LoopWork(scope, engine)
+        address = self.receiver.address if workers else None
+        self.plan_for: Callable[[Any], Plan] = lambda iterator: Plan(
+            iterator._collate_fn, scope, address, survey, scope.clock.now()
+        )
+        self.work = loop_work.LoopWork(scope, engine, Latecomer(self.plan_for, workers))
         self.sparseness = 2.0 if workers else 1.0
         self.routes = self.work.hooks.routes
         self.iterator: Callable[[], Any] = _weakly(attributes_of(engine).get("_iterator"))
         loop_work.time_sampling(_current_work)
         if engine.pin_memory:
             loop_work.time_pinning(_current_work)
+        self.wrapping = None if wrapper is None else self._wrap(wrapper, engine, survey)
         if scope.clock.is_real:
             vitals.of_the_main_process(scope).read_pools_if_due(scope)
         scope.tally(CONSUMER, tags.STARTING_SECS, Starting.WATCHING.value).add(
             scope.clock.now() - began
         )
 
+    def _wrap(self, wrapper: object, engine: Any, survey: LoaderSurvey) -> wrapping.Wrapping:
+        _by_engine[id(engine)] = self
+        wrapping.time_draws(_current_wrapping)
+        if "accelerate.data_loader" in sys.modules:
+            wrapping.count_copies_as_steps(_current_wrapping)
+        taken = [stage.name for stage in survey.stages]
+        found = wrapping.Wrapping(wrapper, engine.dataset, self.scope, self.receiver, taken)
+        self.routes = self.routes | found.hooks.routes
+        return found
+
     def run(self, function: Callable[..., Any], *args: Any) -> Any:
         if self._deliveries:
-            return self._run(function, *args)
-        try:
-            with self.work.hooks:
-                result = self._run(function, *args)
-        finally:
-            self._processes = list(attributes_of(self.iterator()).get("_workers", self._processes))
+            result = self._run(function, *args)
+        else:
+            try:
+                with self.work.hooks:
+                    result = self._run(function, *args)
+            finally:
+                known = attributes_of(self.iterator()).get("_workers", self._processes)
+                self._processes = list(known)
         self._deliveries += function is next
-        if self._deliveries and self.workers and not self.receiver.received:
-            self.scope.note(_UNSEEN_WORKERS)
+        if self._deliveries == self._unseen_batches + 2 and self.workers:
+            is_due = self.wrapping is None or self.wrapping.drawn >= self._deliveries
+            if is_due and not self.receiver.received:
+                self.scope.note(_UNSEEN_WORKERS)
         return result
 
     def _run(self, function: Callable[..., Any], *args: Any) -> Any:
+        if self.wrapping is not None:
+            function, args = self.wrapping.call, (function, *args)
         if not self.workers:
             return super().run(function, *args)
         try:
+            if self.wrapping is not None:
+                return super().run(function, *args)
             with self.receiver:
                 return super().run(function, *args)
         except Exception as error:
@@ -111,7 +140,7 @@ class _Pass(Presence):
 
     def is_idle(self, functions: Iterable[str]) -> bool:
         """What PyTorch's iterator does besides its timed stages is to wait for workers."""
-        return any(name.startswith(_ITERATORS) for name in functions)
+        return any(name.startswith(_WAITING) for name in functions)
 
     def _note_endings(self, telling: range) -> None:
         """Not while all is well: asking reaps a dead worker, which PyTorch has to find first.
@@ -145,8 +174,13 @@ def _current_work() -> loop_work.LoopWork | None:
     return current.work if type(current) is _Pass else None
 
 
+def _current_wrapping() -> wrapping.Wrapping | None:
+    current = running.thread.presence
+    return current.wrapping if type(current) is _Pass else None
+
+
 def iterate(loader: Any, watched: Watched, make_iterator: Callable[[], Any]) -> Any:
-    epoch = watched.fuse().run(_begin, loader, watched) if _is_wanted(loader) else None
+    epoch = watched.fuse().run(begin, loader, watched)
     return make_iterator() if epoch is None else epoch.start(make_iterator)
 
 
@@ -184,15 +218,34 @@ def _is_wanted(loader: Any) -> bool:
     return not within and not machine.watching_is_off()
 
 
-def _begin(loader: Any, watched: Watched) -> Epoch:
-    presence = _Pass(engine_of(loader), watched)
+def begin(loader: Any, watched: Watched, wrapper: object = None) -> Epoch | None:
+    if not _is_wanted(loader):
+        return None
+    if wrapper is None and inspect.isgeneratorfunction(inspect.unwrap(type(loader).__iter__)):
+        wrapper = loader  # Its own `__iter__` stands between PyTorch's iterator and the loop.
+    presence = _Pass(engine_of(loader), watched, wrapper)
     # More lanes would be processes here, so the GIL does not come into it.
     startup = presence.workers or 1
-    return Epoch(
-        Meter(presence.scope, shown=True, startup_elements=startup, probe_gil=False),
-        presence,
-        presence.scope,
-    )
+    meter = Meter(presence.scope, shown=True, startup_elements=startup, probe_gil=False)
+    if presence.wrapping is not None:
+        presence.wrapping.meter = meter
+    return Epoch(meter, presence, presence.scope)
+
+
+def _describe(engine: Any, survey: LoaderSurvey, watched: Watched) -> Scope:
+    settings = dict(_settings(engine))
+    workers = Group(WORKERS, int(engine.num_workers), processes=True, setting="num_workers")
+    if len(survey.streams) == 1 and settings["iterable_dataset"]:
+        settings |= survey.streams[0].settings
+        workers = survey.streams[0].limit(workers)
+    described = Pipeline("dataloader", opaque=False, batches=True, settings=(*settings.items(),))
+    # Workers that live on have their own copy of the dataset, which no change reaches.
+    lasting = engine.persistent_workers and attributes_of(engine).get("_iterator") is not None
+    scope = watched.begin_epoch(described, None if lasting else survey.look)
+    scope.describe(workers)
+    for note, worth_a_warning in survey.notes.items():
+        scope.note(note, warn=worth_a_warning)
+    return scope
 
 
 @functools.cache
@@ -204,13 +257,14 @@ def _plan_iterators() -> None:
     @functools.wraps(initialize)
     def planning(iterator: Any, loader: Any) -> None:
         initialize(iterator, loader)
-        current = running.thread.presence
-        if type(current) is _Pass and current.dataset is loader.dataset:
-            address = current.receiver.address if current.workers else None
-            current.iterator, now = weakref.ref(iterator), current.scope.clock.now()
-            iterator._collate_fn = Plan(
-                iterator._collate_fn, current.scope, address, current.survey, now
-            )
+        thread = running.thread
+        is_helper = (
+            thread.presence is None and threading.current_thread() is not threading.main_thread()
+        )
+        current = _by_engine.get(id(loader)) if is_helper else thread.presence
+        if type(current) is _Pass and current.is_open and current.dataset is loader.dataset:
+            current.iterator = weakref.ref(iterator)
+            iterator._collate_fn = current.plan_for(iterator)
         elif (known := _taken_apart.get(id(loader.dataset))) and known[1]() is not loader:
             _taken_apart.pop(id(loader.dataset), None)
             warn(_REBUILT.format(known[2]))

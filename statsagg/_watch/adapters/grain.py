@@ -1,0 +1,183 @@
+"""Grain's datasets and its DataLoader, with read threads and with worker processes."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from types import FunctionType
+from typing import Any
+
+from statsagg._probes.attributes import attributes_of
+from statsagg._probes.naming import name_of, unique
+from statsagg._probes.pipeline import Watched
+from statsagg._schema.description import Group, Pipeline, Role, Setting
+from statsagg._watch import crew
+from statsagg._watch.adapters.streams import is_a
+from statsagg._watch.adapters.versions import Unseen, knowing
+from statsagg._watch.crew import Layout, WorkerPlan
+from statsagg._watch.epoch import Epoch
+
+_DATASETS, _LOADER = "grain._src.python.dataset.dataset", "grain._src.python.data_loader"
+_PREFETCH = "grain._src.python.dataset.transformations.prefetch"
+_PROCESSES = "grain._src.python.dataset.transformations.process_prefetch"
+_ROLES = {"_map_fn": Role.TRANSFORM, "_filter_fn": Role.FILTER, "_batch_fn": Role.COLLATE}
+_METHODS = ("map", "random_map", "np_random_map", "map_with_index", "filter", "flat_map")
+_THREADS = "ReadOptions(num_threads={})"
+_WORKERS = "mp_prefetch(MultiprocessingOptions(num_workers={}))"
+_ITERATOR = "Its stages are not seen from an iterator: watch the Grain dataset or DataLoader."
+
+
+def begin(pipeline: Any, watched: Watched) -> Epoch | None:
+    is_loader = is_a(pipeline, _LOADER, "DataLoader")
+    if is_a(pipeline, _DATASETS, "DatasetIterator") or is_a(
+        pipeline, _LOADER, "DataLoaderIterator"
+    ):
+        raise Unseen(_ITERATOR)
+    if not (is_loader or _is_dataset(pipeline)):
+        return None
+    layout = Layout(Pipeline("grain", opaque=False))
+    with knowing("grain", (0, 2, 13), (0, 3)):
+        walk = _Walk(layout, "worker_count" if is_loader else _WORKERS)
+        walk.visit_all(pipeline._dataset if is_loader else pipeline)
+        if layout.sent_to_workers:
+            _plan_workers()
+        else:
+            layout.run_by(Group("workers", 0, processes=True, setting=walk.workers_setting))
+    batches = any(stage.role is Role.COLLATE for stage in layout.survey.stages)
+    layout.described = layout.described._replace(
+        batches=batches, settings=(*walk.settings.items(),)
+    )
+    return crew.begin(pipeline, layout, watched)
+
+
+class _Walk:
+    """Adds a dataset's stages after those of its parents."""
+
+    def __init__(self, layout: Layout, workers_setting: str = "") -> None:
+        self._layout, self.workers_setting = layout, workers_setting
+        self.settings: dict[str, Setting] = {}
+        self._workers = next((group.name for group in layout.groups if group.processes), None)
+        self._seen: set[int] = set()
+
+    def visit_all(self, dataset: Any) -> None:
+        if is_a(dataset, _DATASETS, "MapDataset"):  # Iterating one reads it with the usual options.
+            self._read(dataset, sys.modules["grain._src.python.options"].ReadOptions())
+        else:
+            self._visit(dataset)
+
+    def _visit(self, dataset: Any) -> None:
+        if id(dataset) in self._seen:
+            return
+        self._seen.add(id(dataset))
+        held = attributes_of(dataset)
+        parents = [*held["_parents"]]
+        if type(held.get("_datasets")) in (list, tuple):
+            parents += [each for each in held["_datasets"] if _is_dataset(each)]
+        if is_a(dataset, _PREFETCH, "PrefetchIterDataset"):
+            self._read(dataset._parent, dataset._read_options)
+        elif parents and all(is_a(p, _PROCESSES, "ProcessPrefetchIterDataset") for p in parents):
+            self._send([parent._parent for parent in parents])
+        elif is_a(dataset, _PREFETCH, "ThreadPrefetchIterDataset") and not self._workers:
+            self._within(Group(self._free("prefetch thread")), parents)
+        else:
+            for parent in parents:
+                self._visit(parent)
+        if _is_dataset(source := held.get("_source")):
+            self._visit(source)
+        elif source is not None:
+            self._add_source(source)
+        for name, role in _ROLES.items():
+            for function in _users_own(held.get(name)):
+                self._layout.survey.add(function, role)
+        for function in _methods_of(held.get("_transform")):
+            self._layout.survey.add(function, Role.TRANSFORM)
+        if type(held.get("_batch_size")) is int:
+            self.settings["batch_size"] = held["_batch_size"]
+
+    def _add_source(self, source: Any) -> None:
+        for name in "_getitems", "__getitem__":
+            method = inspect.getattr_static(type(source), name, None)
+            if type(method) is FunctionType:
+                self._layout.survey.add(method.__get__(source), Role.FETCH)
+
+    def _read(self, dataset: Any, options: Any) -> None:
+        count = min(int(options.num_threads), int(options.prefetch_buffer_size))
+        self.settings["num_threads"] = count
+        name = self._free("read threads")
+        self._within(Group(name, count, setting=_THREADS, within=self._workers), [dataset])
+
+    def _send(self, shards: list[Any]) -> None:
+        workers = Group(self._free("workers"), len(shards), True, self.workers_setting)
+        self.settings["num_workers"] = len(shards)
+        for shard in shards:
+            self._layout.send(shard, workers)
+        outside, self._workers = self._workers, workers.name
+        self._within(workers, shards[:1])
+        self._workers = outside
+
+    def _within(self, group: Group, datasets: list[Any]) -> None:
+        survey = self._layout.survey
+        outside = survey.group, survey.pool
+        self._layout.run_by(group)
+        for dataset in datasets:
+            self._visit(dataset)
+        survey.group, survey.pool = outside
+
+    def _free(self, name: str) -> str:
+        return unique(name, {group.name for group in self._layout.groups})
+
+
+def _is_dataset(value: object) -> bool:
+    return is_a(value, _DATASETS, "MapDataset") or is_a(value, _DATASETS, "IterDataset")
+
+
+def _users_own(function: Any) -> Iterator[Any]:
+    """The DataLoader wraps each operation, so that it works on a record's data."""
+    if type(function) is FunctionType and function.__module__ == _LOADER:
+        yield from _methods_of(inspect.getclosurevars(function).nonlocals.get("transform"))
+    elif name_of(type(function)) == "_RecordBatchFn":
+        yield function.values_batch_fn
+    elif function is not None:
+        yield function
+
+
+def _methods_of(transform: Any) -> Iterator[Any]:
+    transform = attributes_of(transform).get("_transform", transform)
+    for name in _METHODS:
+        if type(method := inspect.getattr_static(type(transform), name, None)) is FunctionType:
+            yield method.__get__(transform)
+
+
+@functools.cache
+def _plan_workers() -> None:
+    """From now on. The workers of a pipeline that is not watched start as ever."""
+    iterator: Any = sys.modules[_PROCESSES].ProcessPrefetchDatasetIterator
+    start = iterator.start_prefetch
+
+    @functools.wraps(start)
+    def start_prefetch(self: Any) -> None:
+        own, plan = self._worker_init_fn, WorkerPlan.for_worker_of(self._iter_parent)
+        self._worker_init_fn = functools.partial(_start_worker, own, plan) if plan else own
+        try:
+            start(self)
+        finally:
+            self._worker_init_fn = own
+
+    iterator.start_prefetch = start_prefetch
+
+
+def _start_worker(own: Callable[[], None] | None, plan: WorkerPlan) -> None:
+    """The worker unpickles its dataset after this, and then iterates it."""
+    if own is not None:
+        own()
+    kind: Any = sys.modules[_DATASETS].WithOptionsIterDataset
+    iterate = kind.__iter__
+
+    def join_and_iterate(dataset: Any) -> Any:
+        kind.__iter__ = iterate
+        plan.join(lambda layout: _Walk(layout).visit_all(dataset))
+        return iterate(dataset)
+
+    kind.__iter__ = join_and_iterate

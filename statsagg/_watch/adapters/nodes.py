@@ -1,0 +1,106 @@
+"""`torchdata.nodes`, whose mappers run on the caller's thread, on threads or in processes."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from typing import Any
+
+from statsagg._probes.attributes import attributes_of
+from statsagg._probes.naming import unique
+from statsagg._probes.pipeline import Watched
+from statsagg._schema.description import Group, Pipeline, Role, Setting
+from statsagg._watch import crew
+from statsagg._watch.adapters.streams import is_a, stream_of
+from statsagg._watch.adapters.versions import knowing
+from statsagg._watch.crew import Layout, WorkerPlan
+from statsagg._watch.epoch import Epoch
+
+_NODES, _MAP = "torchdata.nodes", "torchdata.nodes.map"
+_WORKERS = "num_workers"
+_ON_OFFER = "ParallelMapper(..., num_workers={})"
+
+
+def begin(pipeline: Any, watched: Watched) -> Epoch | None:
+    is_loader = is_a(pipeline, _NODES, "Loader")
+    if not (is_loader or is_a(pipeline, _NODES, "BaseNode")):
+        return None
+    layout, settings = Layout(Pipeline("torchdata.nodes", opaque=False)), dict[str, Setting]()
+    with knowing("torchdata", (0, 10), (0, 12)):
+        _visit(pipeline.root if is_loader else pipeline, layout, settings)
+        if layout.sent_to_workers:
+            _plan_workers()
+    batches = "batch_size" in settings
+    layout.described = layout.described._replace(batches=batches, settings=(*settings.items(),))
+    return crew.begin(pipeline, layout, watched)
+
+
+def _visit(node: Any, layout: Layout, settings: dict[str, Setting]) -> None:
+    """Adds its stages after those of its sources."""
+    survey, held, is_mapper = layout.survey, attributes_of(node), is_a(node, _MAP, "ParallelMapper")
+    outside, count = (survey.group, survey.pool), int(node.num_workers) if is_mapper else 0
+
+    def run_by(name: str, *description: Any) -> Group:
+        layout.run_by(Group(unique(name, {each.name for each in layout.groups}), *description))
+        return layout.groups[-1]
+
+    if count or is_a(node, _NODES, "Prefetcher") or is_a(node, _NODES, "PinMemory"):
+        run_by("reader")
+    sources = [*held.get("source_nodes", {}).values(), held.get("source")]
+    if is_mapper and node.prebatch:
+        sources = [node.source.source]
+    for source in sources:
+        if is_a(source, _NODES, "BaseNode"):
+            _visit(source, layout, settings)
+    if stream := stream_of(held.get("iterable")):
+        for function, role in stream.functions:
+            survey.add(function, role)
+    survey.group, survey.pool = outside
+    if is_mapper:
+        in_processes = bool(count) and node.method == "process"
+        lanes = min(count, node.max_concurrent or count)
+        setting = _WORKERS if count else _ON_OFFER
+        group = run_by("workers" if in_processes else "threads", lanes, in_processes, setting)
+        if in_processes:
+            layout.send(node.source, group)
+        if count:
+            settings[unique(_WORKERS, settings)] = count
+        _add_function(node.map_fn, layout)
+        survey.group, survey.pool = outside
+    elif is_a(node, _NODES, "Batcher"):
+        settings["batch_size"] = int(node.batch_size)
+    survey.add(held.get("filter_fn"), Role.FILTER)
+
+
+def _add_function(function: Any, layout: Layout) -> None:
+    is_prebatched = is_a(function, _MAP, "MapOverBatch")
+    layout.survey.add(function.map_fn if is_prebatched else function, Role.TRANSFORM)
+
+
+class _InWorker:
+    """Only the worker's loop ever sees this."""
+
+    def __init__(self, function: Any, plan: WorkerPlan) -> None:
+        self._function, self._plan = function, plan
+
+    def __call__(self, item: Any) -> Any:
+        joined = self._plan.join(functools.partial(_add_function, self._function))
+        return joined.run(self._function, item) if joined else self._function(item)
+
+
+@functools.cache
+def _plan_workers() -> None:
+    """From now on. The workers of a pipeline that is not watched start as ever."""
+    iterator: Any = sys.modules[_MAP]._ParallelMapperIter
+    initialize = iterator.__init__
+    signature = inspect.signature(initialize)
+
+    @functools.wraps(initialize)
+    def planning(*args: Any, **keywords: Any) -> None:
+        given = signature.bind(*args, **keywords).arguments
+        if given["method"] == "process" and (plan := WorkerPlan.for_worker_of(given["source"])):
+            given["map_fn"] = _InWorker(given["map_fn"], plan)
+        initialize(**given)
+
+    iterator.__init__ = planning

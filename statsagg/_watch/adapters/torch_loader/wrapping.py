@@ -1,0 +1,119 @@
+"""Times the code that stands between a DataLoader and the loop, apart from the loader's own."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from types import GeneratorType
+from typing import Any
+
+from torch.utils.data import dataloader
+
+from statsagg._core import tags
+from statsagg._probes.attributes import class_attribute
+from statsagg._probes.meter import Meter
+from statsagg._probes.naming import location_of, name_of
+from statsagg._probes.scope import Scope
+from statsagg._probes.timer import Timer, running
+from statsagg._schema.description import Role, Stage
+from statsagg._watch.adapters.streams import stream_of
+from statsagg._watch.adapters.torch_loader.handover import WORKERS, Receiver
+from statsagg._watch.adapters.versions import Unseen
+from statsagg._watch.survey import Survey
+
+_ORDER = 2000  # After the hand-over.
+
+Finder = Callable[[], "Wrapping | None"]
+
+
+class Wrapping:
+    def __init__(
+        self, wrapper: Any, dataset: Any, scope: Scope, receiver: Receiver, taken: Sequence[str]
+    ) -> None:
+        self.dataset, self._scope, self._receiver = dataset, scope, receiver
+        self.meter: Meter | None = None
+        survey = Survey(taken, _ORDER)
+        own = survey.stage(*_name_and_location(wrapper), Role.WRAPPER, None, None)
+        with contextlib.suppress(Unseen):  # Then its functions count as its own time.
+            for function, role in stream.functions if (stream := stream_of(wrapper)) else ():
+                survey.add(function, role, own.name)
+        timers, self.hooks = survey.timers(scope)
+        self._timer = timers[own.name]
+        self._others = Timer(scope, Stage("(DataLoader)", Role.CONTAINER), tag=None)
+        self._taken = [scope.tally(WORKERS, tags.CONSUMED, startup=each) for each in (False, True)]
+        self.drawn = 0
+        """Batches, on the loop's thread."""
+
+    def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        """If another thread draws on the loader, this one only waits for that."""
+        with self.hooks:
+            return self._timer.call(function, args) if self.drawn else function(*args)
+
+    def draw(self, take_next: Callable[[Any], Any], iterator: Any) -> Any:
+        with self._receiver:
+            batch = self._others.call(_apart, (take_next, iterator))
+        self.drawn += 1
+        self._taken[self._scope.phase.starting].add(1)
+        return batch
+
+    def as_part_of_the_step(self, function: Callable[[], Any]) -> Any:
+        if (meter := self.meter) is None:
+            return function()
+        meter.fuse.run(meter.pause)
+        thread = running.thread
+        presence, thread.presence = thread.presence, None  # A step is never sampled.
+        try:
+            return self._others.call(_apart, (function,))
+        finally:
+            thread.presence = presence
+            meter.fuse.run(meter.resume)
+
+
+def _apart(function: Callable[..., Any], *args: Any) -> Any:
+    """Its stages are not the wrapper's, and its waits are nobody's work."""
+    thread = running.thread
+    outer, thread.timer = thread.timer, None
+    try:
+        return function(*args)
+    finally:
+        thread.timer = outer
+
+
+def _name_and_location(wrapper: Any) -> tuple[str, str | None]:
+    if type(wrapper) is GeneratorType:
+        code = wrapper.gi_code
+        return name_of(wrapper), f"{code.co_filename}:{code.co_firstlineno}"
+    name = "__next__" if class_attribute(type(wrapper), "__next__") else "__iter__"
+    return f"{name_of(type(wrapper))}.{name}", location_of(class_attribute(type(wrapper), name))
+
+
+@functools.cache
+def time_draws(find: Finder) -> None:
+    """From now on, for the iterators of the wrapper that `find` knows of."""
+    base: Any = dataloader._BaseDataLoaderIter
+    untimed = base.__next__
+
+    @functools.wraps(untimed)
+    def take_next(iterator: Any) -> Any:
+        wrapping = find()
+        if wrapping is None or wrapping.dataset is not iterator._dataset:
+            return untimed(iterator)
+        return wrapping.draw(untimed, iterator)
+
+    base.__next__ = take_next
+
+
+@functools.cache
+def count_copies_as_steps(find: Finder) -> None:
+    """Accelerate's copy to the device waits for the last step, as it would in the loop's body."""
+    module: Any = sys.modules["accelerate.data_loader"]
+    send = module.send_to_device
+
+    @functools.wraps(send)
+    def send_to_device(*args: Any, **keywords: Any) -> Any:
+        wrapping, call = find(), functools.partial(send, *args, **keywords)
+        return call() if wrapping is None else wrapping.as_part_of_the_step(call)
+
+    module.send_to_device = send_to_device

@@ -1,0 +1,124 @@
+"""Times the user's functions on the threads and in the processes that a library runs them on.
+
+An adapter only has to lay the pipeline out. A thread is known to be the pipeline's when it calls
+one of those functions. A process is told so by a `WorkerPlan` that the adapter slips in.
+"""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from statsagg._probes import sampler
+from statsagg._probes.fuse import Fuse
+from statsagg._probes.meter import Meter
+from statsagg._probes.pipeline import Watched
+from statsagg._probes.presence import Presence
+from statsagg._probes.scope import Phase, Scope
+from statsagg._schema.description import CONSUMER, Group, Pipeline, Stage
+from statsagg._watch.epoch import Epoch
+from statsagg._watch.survey import Survey
+
+_WAITING = ("threading.", "queue.", "concurrent.", "multiprocessing.")
+_crews: weakref.WeakValueDictionary[int, Crew] = weakref.WeakValueDictionary()
+_of_this_worker: list[Crew] = []
+
+
+@dataclass
+class Layout:
+    described: Pipeline
+    survey: Survey = field(default_factory=Survey)
+    groups: list[Group] = field(default_factory=list)
+    root: Stage | None = None
+    """One that has all of the loop's wait, and that threads only help."""
+    sent_to_workers: dict[int, tuple[object, Group, list[str]]] = field(default_factory=dict)
+    """By their ids: objects by which the adapter knows a worker as this pipeline's."""
+
+    def run_by(self, group: Group) -> None:
+        """Says who runs the stages that are added next. One of size 0 is only on offer."""
+        self.groups.append(group)
+        self.survey.pool = group.name if group.setting and not group.processes else None
+        if group.size:
+            self.survey.group = group.name
+
+    def send(self, sent: object, workers: Group) -> None:
+        """Call it before adding their stages, so that the workers find the same names free."""
+        self.sent_to_workers[id(sent)] = sent, workers, [each.name for each in self.survey.stages]
+
+    def is_in_workers(self, stage: Stage) -> bool:
+        return any(g.name == stage.group and (g.processes or g.within) for g in self.groups)
+
+
+class Crew(Presence):
+    """One pass of a laid-out pipeline in this process."""
+
+    def __init__(self, scope: Scope, layout: Layout) -> None:
+        super().__init__(scope, CONSUMER if layout.root else None)
+        self.layout, self.takes_helpers = layout, True
+        timers, self._hooks = layout.survey.timers(scope)
+        self._root = layout.root and timers[layout.root.name]
+        self.routes = self._hooks.routes
+        self._hooks.__enter__()  # For the whole pass, as threads work during the loop's steps too.
+        _crews.update(dict.fromkeys(layout.sent_to_workers, self))
+
+    def run(self, function: Callable[..., Any], *args: Any) -> Any:
+        if self._root is not None and function is next:
+            return super().run(self._root.call, next, args)
+        return super().run(function, *args)
+
+    def is_idle(self, functions: Iterable[str]) -> bool:
+        return any(name.startswith(_WAITING) for name in functions)
+
+    def close(self) -> None:
+        super().close()
+        self._hooks.disarm()
+
+
+def begin(holder: object, layout: Layout, watched: Watched) -> Epoch:
+    survey = layout.survey
+    scope = watched.begin_epoch(layout.described, survey.look_at(holder))
+    scope = replace(scope, bare_functions=True)
+    scope.describe(*layout.groups)
+    for note, worth_a_warning in survey.notes.items():
+        scope.note(note, warn=worth_a_warning)
+    # A library may send a function to its workers by value, which should be the function's own.
+    survey.uses = [use for use in survey.uses if not layout.is_in_workers(use[2])]
+    workers = sum(group.size for group in layout.groups if group.processes)
+    meter = Meter(scope, shown=True, startup_elements=max(1, workers))
+    return Epoch(meter, Crew(scope, layout), scope)
+
+
+class WorkerPlan:
+    """What a worker process needs to record for its parent's pipeline."""
+
+    def __init__(self, scope: Scope, group: Group, taken: list[str]) -> None:
+        self._scope, self._group, self._taken = scope, group, taken
+        self._joined: tuple[int, Crew | None] = 0, None
+
+    @staticmethod
+    def for_worker_of(sent: object) -> WorkerPlan | None:
+        crew = _crews.get(id(sent))
+        if crew is None or not crew.is_open:
+            return None
+        return WorkerPlan(crew.scope, *crew.layout.sent_to_workers[id(sent)][1:])
+
+    def join(self, lay_out: Callable[[Layout], None]) -> Crew | None:
+        """In the worker, which has copies of the user's objects and so must look for itself."""
+        if self._joined[0] != os.getpid():
+            self._joined = os.getpid(), Fuse(self._scope, "the workers").run(self._join, lay_out)
+        return self._joined[1]
+
+    def _join(self, lay_out: Callable[[Layout], None]) -> Crew:
+        layout = Layout(Pipeline(), Survey(self._taken))
+        layout.run_by(self._group)
+        lay_out(layout)
+        scope = replace(self._scope, phase=Phase(starting=False), described=set())
+        crew = Crew(scope, layout)
+        crew.take_every_thread()
+        crew.sparseness = max(1.0, self._group.size / 2)
+        _of_this_worker.append(crew)
+        sampler.sample(crew)
+        return crew

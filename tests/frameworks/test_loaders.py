@@ -1,0 +1,107 @@
+"""Accelerate, timm and WebDataset, which wrap a DataLoader."""
+
+import time
+
+import pytest
+import torch
+import webdataset
+from accelerate import Accelerator, DataLoaderConfiguration
+from accelerate.state import AcceleratorState
+from timm.data.loader import PrefetchLoader
+from torch.utils.data import DataLoader, Dataset
+
+import statsagg as sa
+from support.libraries import assert_blames, plain, quick, slow, stages_of
+
+
+class Images(Dataset):
+    def __init__(self, transform):
+        self.transform = transform
+
+    def __len__(self):
+        return 64
+
+    def __getitem__(self, index):
+        return torch.full((3, 4, 4), self.transform(index), dtype=torch.uint8), torch.rand(())
+
+
+def prepared(loader, stateful=False):
+    AcceleratorState._reset_state(reset_partial_state=True)
+    config = DataLoaderConfiguration(use_stateful_dataloader=stateful)
+    return Accelerator(cpu=True, dataloader_config=config).prepare(loader)
+
+
+def seeded(transform, workers):
+    torch.manual_seed(0)
+    return DataLoader(Images(transform), 2, shuffle=True, num_workers=workers)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        prepared,
+        lambda loader: prepared(loader, stateful=True),
+        lambda loader: PrefetchLoader(loader, device=torch.device("cpu")),
+    ],
+    ids=["accelerate", "stateful", "timm"],
+)
+def test_the_slow_function_is_named_and_the_batches_are_the_same(wrap, workers):
+    watched = sa.watch(wrap(seeded(slow, workers)))
+    assert plain(watched) == plain(wrap(seeded(quick, workers)))
+    report = sa.diagnose(watched.aggregator)
+    assert_blames(report, "slow")
+    assert any("Set num_workers=" in each for each in report.advice)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_stateful_prepared_loader_resumes_as_unwatched(workers):
+    def resumed(watch):
+        first = watch(prepared(seeded(quick, workers), stateful=True))
+        taken, state = plain(first, 9), first.state_dict()
+        second = watch(prepared(seeded(quick, workers), stateful=True))
+        second.load_state_dict(state)
+        return taken, repr(state), plain(second)
+
+    assert resumed(sa.watch) == resumed(quick)
+
+
+class OnABusyDevice:
+    def to(self, *args, **keywords):
+        time.sleep(0.05)
+        return self
+
+
+@pytest.mark.usefixtures("simulated")
+def test_accelerates_copy_to_the_device_is_part_of_the_step():
+    loader = DataLoader(range(20), collate_fn=lambda _: time.sleep(0.001) or OnABusyDevice())
+    watched = sa.watch(prepared(loader))
+    assert len(list(watched)) == 20
+    report = sa.diagnose(watched.aggregator)
+    assert not report.input_bound and not report.findings
+    assert report.throughput == pytest.approx(1 / 0.051, rel=0.01)
+
+
+def web_loader(tmp_path, function, shards, workers):
+    for shard in range(shards):
+        with webdataset.TarWriter(str(tmp_path / f"{shard}.tar")) as archive:
+            for number in range(64 // shards):
+                archive.write({"__key__": f"{shard}_{number}", "cls": 100 * shard + number})
+    urls = [str(tmp_path / f"{shard}.tar") for shard in range(shards)]
+    samples = webdataset.WebDataset(urls, shardshuffle=False, empty_check=False).decode()
+    batches = samples.to_tuple("cls").map_tuple(function).batched(2)
+    return webdataset.WebLoader(batches, batch_size=None, num_workers=workers)
+
+
+def test_a_web_loader_shows_the_users_functions_and_no_blank_rows(tmp_path):
+    def rebatched(function):
+        return web_loader(tmp_path, function, 2, 2).unbatched().batched(4).map(quick)
+
+    watched = sa.watch(rebatched(slow))
+    assert plain(watched) == plain(rebatched(quick))
+    report = sa.diagnose(watched.aggregator)
+    assert_blames(report, "slow")
+    assert report.bottleneck.own_secs == pytest.approx(4 * report.bottleneck.p50_secs, rel=0.4)
+    assert stages_of(report)["quick"].parent == "WebLoader.__iter__"
+    assert all(stage.calls and "FilterFunction" not in stage.name for stage in report.stages)
+    assert "it has 2 shards" in str(report)
