@@ -71,15 +71,15 @@ EMPTY = Histogram()
 
 def histogram_of(values: Floats) -> Histogram:
     """Summarize a flat array."""
-    is_finite = np.isfinite(values)
-    finite = values if is_finite.all() else values[is_finite]
-    non_finite = len(values) - len(finite)
-    if not len(finite):
-        return Histogram(non_finite=non_finite) if non_finite else EMPTY
     with np.errstate(all="ignore"):  # Sums may overflow, as TensorFlow's do.
-        total, squares = float(finite.sum()), float((finite * finite).sum())
-    low, high = float(finite.min()) + 0.0, float(finite.max()) + 0.0  # Turns -0.0 into 0.0.
-    return Histogram(len(finite), total, low, high, squares, non_finite, *count_buckets(finite))
+        total, squares = float(values.sum()), float((values * values).sum())
+    if not math.isfinite(total) and not (is_finite := np.isfinite(values)).all():
+        finite = values[is_finite]
+        return replace(histogram_of(finite), non_finite=len(values) - len(finite))
+    if not len(values):
+        return EMPTY
+    low, high = float(values.min()) + 0.0, float(values.max()) + 0.0  # Turns -0.0 into 0.0.
+    return Histogram(len(values), total, low, high, squares, 0, *count_buckets(values))
 
 
 def counts_of(histogram: Histogram) -> tuple[int, Floats]:

@@ -19,9 +19,9 @@ _KINDS = {
     0: ("def", ""),
 }
 _ASKING_TORCH = """
-def compiling():
+def is_tracing():
     import torch
-    return torch.compiler.is_dynamo_compiling() or {in_a_compiled_call}
+    return torch.compiler.is_dynamo_compiling()
 """
 
 
@@ -37,7 +37,8 @@ def stub_for(code: CodeType, callback: Callable[..., Any], key: object) -> CodeT
     )
     filling = {
         "<own>": code,
-        "<compiling>": _asking(compiling() is not bool),
+        "<tracing>": _asking(_has_compiler()),
+        "<active>": _compiler_is_active(),
         "<call>": callback,
         "<key>": key,
     }
@@ -54,12 +55,9 @@ def stub_for(code: CodeType, callback: Callable[..., Any], key: object) -> CodeT
 
 def compiling() -> Callable[[], Any]:
     """A function that says whether `torch.compile` is at work on this thread."""
-    torch = sys.modules.get("torch")
-    if torch is None or not hasattr(torch, "compiler"):
+    if not _has_compiler():
         return bool
-    is_tracing = torch.compiler.is_dynamo_compiling
-    # Where it has given up on a frame, it still traces that frame's callees.
-    is_active = getattr(torch._C._dynamo.eval_frame, "get_eval_frame_callback", bool)
+    is_tracing, is_active = sys.modules["torch"].compiler.is_dynamo_compiling, _compiler_is_active()
     return lambda: is_tracing() or is_active()
 
 
@@ -73,14 +71,22 @@ def uncompiled(method: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return call
 
 
+def _has_compiler() -> bool:
+    return hasattr(sys.modules.get("torch"), "compiler")
+
+
+def _compiler_is_active() -> Callable[[], Any]:
+    """Where it has given up on a frame, it still traces that frame's callees."""
+    frames = sys.modules["torch"]._C._dynamo.eval_frame if _has_compiler() else None
+    return getattr(frames, "get_eval_frame_callback", bool)
+
+
 @functools.cache
-def _asking(has_torch: bool) -> CodeType:
-    """The same question, as code that needs no globals and no closure."""
-    if not has_torch:
+def _asking(has_compiler: bool) -> CodeType:
+    """Whether it is tracing, as code that needs no globals and no closure."""
+    if not has_compiler:
         return (lambda: False).__code__
-    ask = "torch._C._dynamo.eval_frame.get_eval_frame_callback()"
-    known = hasattr(sys.modules["torch"]._C._dynamo.eval_frame, "get_eval_frame_callback")
-    module = compile(_ASKING_TORCH.format(in_a_compiled_call=known and ask), __file__, "exec")
+    module = compile(_ASKING_TORCH, __file__, "exec")
     return next(each for each in module.co_consts if isinstance(each, CodeType))
 
 
@@ -107,7 +113,8 @@ def _template(
     define, wait = _KINDS[flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE)]
     direct = f"{own}({given}**{{{named}}})" if named else f"{own}({given})"
     timed = f"(0 or '<call>')('<key>', {own}, ({given}), {{{named}}})"
-    body = f"return ({wait} ({direct} if (lambda: '<compiling>')() else {timed}))"
+    is_compiling = "(lambda: '<tracing>')() or (0 or '<active>')()"
+    body = f"return ({wait} ({direct} if {is_compiling} else {timed}))"
     unreached = "".join(f"; {name} = 0" for name in names)
     tree = ast.parse(f"def f({cells}):\n {define} f({', '.join(parameters)}): {body}{unreached}")
     for node in ast.walk(tree):  # Or a traceback would underline parts of the user's line.

@@ -24,14 +24,14 @@ if TYPE_CHECKING:
 
 _T = TypeVar("_T")
 
-# Reading CPU time is a system call, so a stage does it on fewer of its calls the quicker they are.
-# The intervals are prime, so as not to fall in step with batches.
-_INTERVALS = ((10e-6, 127), (100e-6, 31), (5e-3, 11))
-_QUICK_INTERVAL = 31
-_FIRST_CALLS = 50  # About so many are all read, unless they are quick.
+# Reading CPU time is a system call, so a stage does it once in so many calls: from the start where
+# they take less than so long, and otherwise after so many. The intervals are prime, so as not to
+# fall in step with batches.
+_INTERVALS = ((127, 10e-6, 2000), (31, 100e-6, 400), (11, 0.0, 50))
+_QUICK_SECS, _LONGEST_GAP_SECS = 100e-6, 1.0
 _RECENT_SECS = 10
 # Rare long calls can be most of a stage, and sampling would miss them. So many are read after one.
-_LONG_SECS, _ALERT_CALLS = 0.01, 2000
+_LONG_SECS, _TIMES_THE_USUAL, _ALERT_CALLS = 0.01, 10, 2000
 _INTEGERS = frozenset({int, np.int32, np.int64})
 _NO_KEYWORDS: dict[str, Any] = {}
 
@@ -88,7 +88,7 @@ class Timer:
         self._slots: Iterator[int] = iter(())
         self._nested_secs = self._sampled_secs = 0.0
         self._countdown = self._interval = 1
-        self._alert_calls = 0
+        self._alert_calls = self._calls = 0
 
     def call(
         self,
@@ -123,7 +123,7 @@ class Timer:
                     self._end_sample(cpu_start, elapsed, outer)
                 if counts:
                     self.total_secs += elapsed
-                    if elapsed > _LONG_SECS:
+                    if elapsed > _LONG_SECS and elapsed > _TIMES_THE_USUAL * self.usual_secs:
                         self._countdown = self._interval = 1
                         self._alert_calls = _ALERT_CALLS
                     if outer is not None:
@@ -172,11 +172,12 @@ class Timer:
         """A sample stands for half the calls since the last, and half of those until the next."""
         cpu_secs = self.scope.clock.thread_cpu() - cpu_start
         since_last, behind = self.total_secs + elapsed - self._sampled_secs, self._interval
-        self._sampled_secs = self.total_secs + elapsed
+        self._sampled_secs, self._calls = self.total_secs + elapsed, self._calls + behind
         self._countdown = self._interval = self._next_interval(since_last / behind)
         self.usual_secs = updated_usual(self.usual_secs, since_last / behind)
         each = cpu_secs if self._coarse else min(cpu_secs, elapsed)
-        if behind >= _QUICK_INTERVAL and not self._coarse:  # Reading is much of such a sample.
+        if behind > 1 and since_last < behind * _QUICK_SECS and not self._coarse:
+            # Reading is much of such a sample.
             each = min(each, since_last / behind)
         estimate = each * (behind + self._interval) / 2
         self._cpu.add(estimate)
@@ -188,17 +189,13 @@ class Timer:
     def _next_interval(self, mean_secs: float) -> int:
         """During start-up every call is read, which is also how a timer notices its end."""
         self._alert_calls -= 1
-        if (
-            self._alert_calls < 0
-            and not self._starting
-            and not (self._coarse and mean_secs > _INTERVALS[1][0])
-        ):
-            for below_secs, interval in _INTERVALS:
-                if mean_secs < below_secs:
-                    early = (
-                        interval < _QUICK_INTERVAL and self.total_secs < _FIRST_CALLS * mean_secs
-                    )
-                    return 1 if early else interval
+        if self._alert_calls >= 0 or self._starting or (self._coarse and mean_secs > _QUICK_SECS):
+            return 1
+        for interval, quick_secs, after_calls in _INTERVALS:
+            if mean_secs < quick_secs or (
+                self._calls >= after_calls and interval * mean_secs < _LONGEST_GAP_SECS
+            ):
+                return interval
         return 1
 
 
