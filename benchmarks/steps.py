@@ -67,7 +67,7 @@ def _described(millis: Any) -> str:
 def run(secs: float = 20) -> Iterator[Row]:
     for workers in 0, 2:
         measure = functools.partial(_in_a_new_process, workers=workers, secs=secs)
-        control, ours, theirs = map(measure, (tools.nothing, tools.statsagg, tools.traceml))
+        control, ours, theirs = map(measure, (tools.nothing, tools.watch, tools.traceml))
         yield Row(
             f"Longest delay of a 5 ms step, {workers} workers",
             f"{_described(ours)}; control {_described(control)}; TraceML {_described(theirs)}",

@@ -15,6 +15,7 @@ import psutil
 import torch
 
 import statsagg as sa
+import statsagg._watch.adapters.torch_loader.loader  # No tool is charged for its imports.
 
 _LOOPBACK = "127.0.0.1"
 
@@ -36,7 +37,7 @@ def nothing(directory: Path) -> Iterator[Watching]:
 
 
 @contextlib.contextmanager
-def statsagg(directory: Path) -> Iterator[Watching]:
+def watch(directory: Path) -> Iterator[Watching]:
     with sa.PushAggregator(directory) as aggregator:
         yield Watching(lambda loader: sa.watch(loader, aggregator=aggregator))
 

@@ -80,7 +80,7 @@ def _cpu_secs(watching: tools.Watching) -> float:
 
 
 def _rows(what: str, make: loaders.Maker) -> Iterator[Row]:
-    first, second = added_cpu(make, tools.statsagg, epochs=2)
+    first, second = added_cpu(make, tools.watch, epochs=2)
     others = {"control": tools.nothing, "TraceML": tools.traceml, "py-spy": tools.py_spy}
     beside = ", ".join(f"{name} {added_cpu(make, tool)[0]:.2%}" for name, tool in others.items())
     result = f"{first:.2%} of CPU time; {beside}"

@@ -18,6 +18,7 @@ _GIL_SAMPLES = 120
 # The GIL matters only to a process that both waits for data and computes.
 _LEAST_WAIT_SHARE, _LEAST_CORES = 0.05, 0.15
 _FIRST_GAP_SECS, _LONGEST_GAP_SECS = 2.0, 300.0
+_MOST_CROWDING, _KEPT = 8, 0.7
 _STALE_SECS = 30  # A thread that has been away so long was doing something else.
 
 
@@ -25,10 +26,17 @@ class _CoreQueue(threading.local):
     """The kernel's totals for this thread when they were last read."""
 
     pid = 0
-    due = first = running = queued = 0.0
+    due = first = at = running = queued = 0.0
 
 
 _core_queue = _CoreQueue()
+_crowded = [0.0, 0.0]  # Recent seconds of this process's working threads: queueing, and in all.
+
+
+def crowding() -> float:
+    """How many times as long its work takes as it would with a core to itself."""
+    queued, elapsed = _crowded
+    return 1 / max(1 - queued / elapsed, 1 / _MOST_CROWDING) if elapsed else 1.0
 
 
 def sample_core_queue(scope: Scope, group: str, now: float) -> None:
@@ -46,7 +54,9 @@ def sample_core_queue(scope: Scope, group: str, now: float) -> None:
         if known:
             scope.tally(group, tags.RUNNING_SECS).add(running - last.running)
             scope.tally(group, tags.QUEUED_SECS).add(queued - last.queued)
-        last.running, last.queued = running, queued
+            _crowded[0] = _KEPT * _crowded[0] + queued - last.queued
+            _crowded[1] = _KEPT * _crowded[1] + now - last.at
+        last.running, last.queued, last.at = running, queued, now
 
 
 class GilSchedule:

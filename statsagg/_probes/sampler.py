@@ -17,6 +17,7 @@ from statsagg._core.pull import store_of
 from statsagg._core.recorders import Recorder
 from statsagg._core.series import Key
 from statsagg._probes import alarm, collector, stacks
+from statsagg._probes.contention import crowding
 from statsagg._probes.fuse import Fuse
 from statsagg._probes.glimpse import Seen, glimpses
 from statsagg._probes.presence import Presence, open_presences
@@ -182,10 +183,15 @@ class _Sampler:
 
 
 def _gap_for(presence: Presence) -> float:
-    age = time.time() - presence.scope.began
-    if age < _YOUNG_SECS:
-        return presence.sparseness * (_FIRST_GAP_SECS if age < _FIRST_SECS else _YOUNG_GAP_SECS)
-    return presence.sparseness * age / _GAPS_IN_AN_AGE
+    return gap_secs(time.time() - presence.scope.began, presence.sparseness, crowding())
+
+
+def gap_secs(age_secs: float, sparseness: float, crowded: float) -> float:
+    """Work that has only part of a core gets that part of the samples, so they cost it no more."""
+    if age_secs < _FIRST_SECS:
+        return sparseness * _FIRST_GAP_SECS
+    gap = _YOUNG_GAP_SECS if age_secs < _YOUNG_SECS else age_secs / _GAPS_IN_AN_AGE
+    return max(sparseness, crowded) * gap
 
 
 def _sampled() -> list[Presence]:
