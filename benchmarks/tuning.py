@@ -18,7 +18,6 @@ from threadpoolctl import threadpool_limits
 from torch.utils.data import DataLoader
 
 import statsagg as sa
-from benchmarks.casebook.job import Job
 from benchmarks.casebook.runner import jobs
 from benchmarks.harness import Row
 
@@ -30,8 +29,8 @@ JOBS = [
     "many_short_epochs",
     "workers_for_rows_in_memory",
 ]
-_GRID_SECS = 1.0  # For each setting, once it has started.
-_FINALISTS, _TURNS, _TURN_SECS = 3, 3, 0.5
+_GRID_SECS = 0.5  # For each setting, once it has started.
+_FINALISTS, _TURNS, _TURN_SECS = 2, 3, 0.8
 
 Settings = dict[str, Any]
 
@@ -47,9 +46,8 @@ def grid() -> Iterator[Settings]:
         yield dict(zip(names, values, strict=True))
 
 
-def _loader(job: Job, settings: Settings) -> DataLoader:
+def _loader(own: DataLoader, settings: Settings) -> DataLoader:
     """With its first epoch begun, if anything lasts from one epoch to the next."""
-    own = job.make(False)
     parts = {"batch_sampler": own.batch_sampler, "collate_fn": own.collate_fn}
     loader = DataLoader(own.dataset, **parts, **settings)
     if loader.persistent_workers or not loader.num_workers:
@@ -71,10 +69,10 @@ def _epoch_secs(loader: DataLoader, step_secs: float, most_secs: float) -> float
     return time.perf_counter() - began
 
 
-def _rate(loader: DataLoader, step_secs: float, least_secs: float, most_secs: float) -> float:
-    epochs = [_epoch_secs(loader, step_secs, most_secs)]
-    while sum(epochs) < least_secs:
-        epochs.append(_epoch_secs(loader, step_secs, most_secs))
+def _rate(loader: DataLoader, step_secs: float, secs: float) -> float:
+    epochs = [_epoch_secs(loader, step_secs, secs)]
+    while sum(epochs) < secs:
+        epochs.append(_epoch_secs(loader, step_secs, secs))
     return len(loader) / statistics.fmean(epochs)
 
 
@@ -83,24 +81,20 @@ def _compare(name: str) -> Row:
     job, say = jobs()[name], functools.partial(print, file=sys.stderr)
     rates, grid_secs = [], 0.0
     for settings in grid():
-        began = time.perf_counter()
-        job.make(False)
-        making_secs = time.perf_counter() - began  # Not the grid's time.
-        began = time.perf_counter()
-        rate = _rate(_loader(job, settings), job.step_secs, _GRID_SECS, _GRID_SECS)
-        grid_secs += time.perf_counter() - began - making_secs
+        own, began = job.make(False), time.perf_counter()
+        rate = _rate(_loader(own, settings), job.step_secs, _GRID_SECS)
+        grid_secs += time.perf_counter() - began
         rates.append((rate, settings))
     loader, began = job.make(False), time.perf_counter()
     tuned = sa.tune(loader, step_secs=job.step_secs, budget_secs=grid_secs / 5)
     tune_secs = time.perf_counter() - began
 
-    # The best of many single runs is partly luck, so the leaders run again, on whole epochs.
+    # The best of many single runs is partly luck, so the leaders take turns with ours.
     rates.sort(key=lambda pair: -pair[0])
     finalists = [tuned.settings, *(settings for _, settings in rates[:_FINALISTS])]
-    loaders = [_loader(job, settings) for settings in finalists]
+    loaders = [_loader(job.make(False), settings) for settings in finalists]
     turns = [
-        [_rate(loader, job.step_secs, _TURN_SECS, float("inf")) for loader in loaders]
-        for _ in range(_TURNS)
+        [_rate(loader, job.step_secs, _TURN_SECS) for loader in loaders] for _ in range(_TURNS)
     ]
     ours, *theirs = medians = [statistics.median(each) for each in zip(*turns, strict=True)]
     for rate, settings in zip(medians, finalists, strict=True):

@@ -15,7 +15,8 @@ TOLERANCE = 0.03
 """A cheaper setting wins if it is within this share of the fastest."""
 _LEAST_NOISE = 0.04  # Between two runs of one setting, until more is seen.
 _MOST_RUNS = 3
-_WARMED, _MOST_RESTARTS = 1.3, 2  # Noise seldom makes a setting so many times as fast again.
+_WARMED, _MOST_RESTARTS = 1.5, 2  # Noise seldom makes a setting so many times as fast again.
+_WATCHING = 1.5  # It can make tiny batches and epochs so many times as slow.
 _MODEL_ERROR = 1.4  # The worst that the benchmark of predictions has shown.
 _WORTH_DOUBLING = 1.6
 _MOST_PREFETCH = 16
@@ -46,9 +47,7 @@ class Search:
 
     def add(self, setting: Setting, found: Measurement) -> None:
         self.epoch_batches = found.epoch_batches or self.epoch_batches
-        earlier = self._rates(setting)
-        has_warmed = found.throughput(self.epoch_batches) > _WARMED * max(earlier, default=math.inf)
-        if has_warmed and self.restarts < _MOST_RESTARTS:
+        if self._has_warmed(setting, found) and self.restarts < _MOST_RESTARTS:
             # A cache has filled, so what was measured before cannot be compared with what follows.
             self._leader_before, self._predicted = self.choice(), {}
             self.restarts += 1
@@ -63,7 +62,8 @@ class Search:
 
     def fail(self, setting: Setting, problem: str) -> None:
         self.problems[setting] = problem
-        self.runs.pop(setting, None)
+        if setting != self.own:  # The user runs it anyway, so its earlier figures stand.
+            self.runs.pop(setting, None)
 
     def rate(self, setting: Setting) -> float:
         return statistics.median(self._rates(setting))
@@ -88,11 +88,18 @@ class Search:
         choice, rivals = self.choice(), self._rivals()
         wanted = dict.fromkeys([self.own, choice], 2)
         wanted |= dict.fromkeys([choice, *rivals] if rivals else [], _MOST_RUNS)
-        due = [s for s, runs in wanted.items() if s in self.runs and len(self.runs[s]) < runs]
+        due = [
+            s for s, runs in wanted.items() if s not in self.problems and len(self.runs[s]) < runs
+        ]
         return min(due, key=lambda setting: len(self.runs[setting]), default=None)
 
     def _rates(self, setting: Setting) -> list[float]:
         return [found.throughput(self.epoch_batches) for found in self.runs.get(setting, [])]
+
+    def _has_warmed(self, setting: Setting, found: Measurement) -> bool:
+        was_watched = any(run.predicted is not None for run in self.runs.get(setting, []))
+        usual = max(self._rates(setting), default=math.inf) * (_WATCHING if was_watched else 1)
+        return found.throughput(self.epoch_batches) > _WARMED * usual
 
     def _cheapest_of(self, settings: list[Setting]) -> Setting:
         enough = (1 - TOLERANCE) * max(map(self.rate, settings))
@@ -123,7 +130,7 @@ class Search:
         if not self.runs:
             return
         choice = self.choice()
-        if self._predicted.get(0, 0.0) >= max(self._predicted.values(), default=math.inf):
+        if self._predicted.get(0, 0.0) >= self.rate(choice):
             yield Setting(0)
         if count := self._favourite_count():
             yield self.own.with_workers(count)
@@ -137,7 +144,8 @@ class Search:
             yield from self._remedies(leader)
             yield from self._remedies(max(with_workers, key=self._rate_under_way))
             if not any(each.one_thread and each.workers > 1 for each in with_workers):
-                yield from self._remedies(max(with_workers))  # Pools do most harm to the most.
+                # Thread pools do the most harm where there are the most workers.
+                yield from (s for s in self._remedies(max(with_workers)) if s.one_thread)
         yield from self._more_workers(leader)
         yield from self._cheaper(choice)
         is_near = _MODEL_ERROR * self.rate(leader) > self.rate(choice)

@@ -87,7 +87,7 @@ def measure_watched(loader: Any, plan: Plan, counts: Iterable[int]) -> Measureme
     copy = copied(loader)
     del os.environ["STATSAGG_DISABLE"]
     watched = watch(copy, name="trial")
-    found = _Loop(watched, Setting.of(loader), plan).measure()
+    found = _Loop(watched, Setting.of(loader), plan, _PYTHON_THREADS + 1).measure()  # Our sampler.
     for model in models_from_values(*contents_of(watched.aggregator.snapshot())):
         if model.name == "trial" and model.stages and model.elements >= LEAST_ELEMENTS:
             predict = Predictor(model).throughput
@@ -97,7 +97,10 @@ def measure_watched(loader: Any, plan: Plan, counts: Iterable[int]) -> Measureme
 
 
 class _Loop:
-    def __init__(self, loader: Any, setting: Setting, plan: Plan) -> None:
+    def __init__(
+        self, loader: Any, setting: Setting, plan: Plan, python_threads: int = _PYTHON_THREADS
+    ) -> None:
+        self._python_threads = python_threads
         self._loader, self._setting, self._plan = loader, setting, plan
         self._round = max(1, setting.workers)
         self._steps, self._stepping_secs, self._native_threads = 0, 0.0, False
@@ -169,7 +172,7 @@ class _Loop:
             if count % self._round == 0:
                 marks.append(arrived)
                 if self._steps == self._round:
-                    self._native_threads = self._setting.workers > 0 and _has_native_threads()
+                    self._native_threads = _most_threads_in_a_worker() > self._python_threads
                 if window_secs is None or self._is_enough(marks, began, window_secs):
                     break
             elif marks and stepped > plan.deadline:
@@ -212,8 +215,8 @@ class _Rotated(Proxy):
         return self._turned
 
 
-def _has_native_threads() -> bool:
+def _most_threads_in_a_worker() -> int:
     with suppress(psutil.Error):
         workers = (psutil.Process(worker.pid) for worker in multiprocessing.active_children())
-        return any(worker.num_threads() > _PYTHON_THREADS for worker in workers)
-    return False
+        return max((worker.num_threads() for worker in workers), default=0)
+    return 0

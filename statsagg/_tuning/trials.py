@@ -88,6 +88,9 @@ class Trials:
         skip = None if self.is_stream else self._read % (self.epoch_batches or 2**62)
         plan = timing.Plan(self._step_secs, window, aim, deadline, skip, self.epoch_batches)
         found = self._apart(lambda: measure(plan), hung_secs)
+        only_started = found.batches <= max(1, setting.workers) and not found.epoch_batches
+        if only_started and self._read:  # A first trial's rough figure is better than none.
+            raise OutOfTime if self.secs_left < hung_secs else Unfinished("it is very slow")
         self.latest_secs = time.monotonic() - began
         self.epoch_batches = found.epoch_batches or self.epoch_batches
         further = self.is_stream and found.batches > _FURTHER * self._read

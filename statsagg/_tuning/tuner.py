@@ -92,7 +92,8 @@ class Tuner:
             found = self._trials.run(setting)
             self._check_length(setting, found)
         except Exception as error:
-            if isinstance(error, OutOfTime) or setting == self._own:
+            is_the_loaders = setting == self._own and not isinstance(error, Unfinished)
+            if is_the_loaders or isinstance(error, OutOfTime):
                 raise
             self._search.fail(setting, problem := _problem(error))
             self._say(f"{setting}: failed, as {problem}")
@@ -133,7 +134,7 @@ class Tuner:
                 search.problems.get(setting),
                 str(setting),
             )
-            for setting in (*sorted(rates, key=lambda each: -rates[each]), *search.problems)
+            for setting in sorted({*rates, *search.problems}, key=lambda s: (-rates.get(s, 0), s))
         ]
         throughput, baseline = rates.get(choice), rates.get(self._own)
         verdict = _verdict(choice, choice == self._own, throughput, baseline)
@@ -156,7 +157,8 @@ class Tuner:
 
     def _say(self, text: str) -> None:
         secs = time.monotonic() - self._trials.began
-        print(f"tune [{secs:2.0f} of {self._budget_secs:g} s] {text}", file=sys.stderr, flush=True)
+        budget = units.number(self._budget_secs)
+        print(f"tune [{secs:2.0f} of {budget} s] {text}", file=sys.stderr, flush=True)
 
 
 def _problem(error: Exception) -> str:
