@@ -146,9 +146,9 @@ class Tuner:
         recounted = choice.workers != self._own.workers
         if is_stream and not splits and self._search.runs:
             yield _UNSPLIT if splits is False else _UNKNOWN_SPLIT
-        elif is_stream and recounted:
+        if recounted and splits:
             yield _STREAM
-        if recounted and is_random is not False:
+        elif recounted and is_random is not False:
             yield _RANDOM if is_random else _PERHAPS_RANDOM
         if choice.persistent and not self._own.persistent:
             yield _PERSISTENT
@@ -193,7 +193,7 @@ _UNKNOWN_SPLIT = (
 )
 _STREAM = (
     "This changes the data: with another num_workers, a stream's items come in another order and "
-    "in other batches. Check that an epoch still has each item once."
+    "in other batches, and any random draws differ. Check that an epoch still has each item once."
 )
 _RANDOM = (
     "This changes the data: the dataset draws random numbers, and with another num_workers the "
