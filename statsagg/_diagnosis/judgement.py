@@ -17,6 +17,8 @@ _SAME_WAIT_SHARE = 0.05  # Ranks that keep in step differ by about so much.
 _STRAGGLING, _LEAST_LAG = 1.5, 0.1  # Times the others' wait, and the share of a period.
 _SLOW_WORKER = 2.5  # Times the others' time. One that shares a core takes twice as long.
 _MOST_UNEXPLAINED = 1.5  # Times what is timed, beyond which no stage is blamed.
+_GIL_BOUND = 0.75  # Of the period.
+_LEAST_IN_PYTHON = 0.3  # Of a stage's computing: native code may hold the GIL too.
 _AHEAD = 1.5  # Times the period. Workers that need more than that did not keep this pace.
 _START_UP_SHARE, _START_UP_SECS = 0.1, 0.2  # Less of an excess is the noise of forking.
 _QUEUE_SECS, _PIPE_BYTES_PER_SEC = 0.002, 50e6  # What the untimed queues can take, on a busy host.
@@ -174,7 +176,9 @@ def _limiting_group(model: PipelineModel) -> str:
 
 def _blame(judged: Judgement) -> Judgement:
     model = judged.model
-    stage = max(model.stages_in(judged.group), key=lambda s: s.own_secs, default=None)
+    stage = _holding_the_gil(model, judged.group) or max(
+        model.stages_in(judged.group), key=lambda s: s.own_secs, default=None
+    )
     timed = needed_secs(model, judged.group)
     remainder = judged.remainder_secs + paced_secs(model, judged.group) - timed
     explained = model.traced or remainder <= _MOST_UNEXPLAINED * timed or slow_workers(model)[0]
@@ -186,6 +190,23 @@ def _blame(judged: Judgement) -> Judgement:
     if handovers and remainder < queues + 2 * sum(stage.own_secs for stage in handovers):
         return replace(judged, bottleneck=max(handovers, key=model.paced_secs))
     return replace(judged, state=State.UNTIMED, bottleneck=_untimed(judged.group, remainder))
+
+
+def _holding_the_gil(model: PipelineModel, group: str) -> StageModel | None:
+    """If threads queue for it. A stage that lets go of it often then waits longest, blamelessly."""
+    stages, threads = model.stages_in(group), model.groups[group]
+    cpu_secs = sum(stage.cpu_secs or 0.0 for stage in stages) * threads.stretch
+    if threads.processes or threads.lanes < 2:
+        return None
+    if cpu_secs * (model.gil_share or 0.0) < _GIL_BOUND * model.period_secs:
+        return None
+
+    def in_python(stage: StageModel) -> float:
+        sites = {site: secs for site, secs in model.sites.items() if site.stage == stage.key}
+        own = sum(secs for site, secs in sites.items() if not site.path)
+        return (stage.cpu_secs or 0.0) * max(_LEAST_IN_PYTHON, own / (sum(sites.values()) or 1))
+
+    return max(stages, key=in_python)
 
 
 def _untimed(group: str, secs: float) -> StageModel:

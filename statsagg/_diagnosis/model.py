@@ -34,6 +34,8 @@ class StageModel:
     """The group that `threads` sets the size of."""
     setting: str = ""
     """What gives it more threads, where its library has a way."""
+    offered_pool: str | None = None
+    """The group that the setting makes, where it has no threads yet. Other stages may share it."""
     threads: int = 1
     calls: int = 0
     calls_per_element: float | None = None

@@ -63,7 +63,7 @@ def model_stages(
             own = max(stage.cpu_secs or 0.0, stage.own_secs / max(1, threads[info.name].size))
             stage = replace(stage, own_secs=own)
         if info.pool in described:
-            stage = replace(stage, setting=described[info.pool].setting)
+            stage = replace(stage, setting=described[info.pool].setting, offered_pool=info.pool)
         if info.fills_shared_memory and in_workers and (mean_bytes or 0) >= _LARGE_BATCH_BYTES:
             name = f"handover({stage.name})"  # Copying there is then most of what it does.
             stage = replace(stage, name=name, role=Role.HANDOVER, type=BottleneckType.OTHER)

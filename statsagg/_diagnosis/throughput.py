@@ -212,7 +212,9 @@ class Predictor:
             _move(work, upstream, pool)
         else:  # A parallel map takes its input on a thread of its own too.
             _move(work, upstream, feeder)
-            _move(work, [stage.key], pool)
+            offered = stage.offered_pool
+            alike = [s.key for s in self._model.stages if offered and s.offered_pool == offered]
+            _move(work, [stage.key, *alike], pool)
 
 
 def _move(work: dict[str, _Work], keys: list[str], group: str) -> None:

@@ -4,7 +4,7 @@ import functools
 import itertools
 import sys
 from collections.abc import Container
-from types import FrameType, FunctionType, GetSetDescriptorType, MethodType
+from types import CodeType, FrameType, FunctionType, GetSetDescriptorType, MethodType
 from typing import Any
 
 from statsagg._probes.attributes import attributes_of, class_attribute
@@ -30,7 +30,8 @@ def location_of(function: Any) -> str | None:
     for _ in range(_MOST_WRAPPERS):
         kind = type(function)
         if kind is FunctionType:
-            location = f"{function.__code__.co_filename}:{function.__code__.co_firstlineno}"
+            code = function.__code__
+            location = f"{file_of(code, function.__globals__)}:{code.co_firstlineno}"
             function = getattr(function, "__wrapped__", None)
         elif issubclass(kind, functools.partial):
             function = function.func
@@ -43,6 +44,12 @@ def location_of(function: Any) -> str | None:
             call = class_attribute(kind, "forward") or class_attribute(kind, "__call__")
             function = call if inner is None else inner
     return location and clean_text(location)
+
+
+def file_of(code: CodeType, names: dict[str, Any]) -> str:
+    """cloudpickle drops the file from a function's code, but leaves it among the globals."""
+    file = code.co_filename
+    return str(names.get("__file__", file)) if file == "<dynamic-code>" else file
 
 
 def caller_location() -> str | None:

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from statsagg._probes import machine
 from statsagg._probes.glimpse import Frame
 from statsagg._probes.hooks import is_stub
+from statsagg._probes.naming import file_of
 from statsagg._schema.samples import Line, Site
 from statsagg_writers import clean_text
 
@@ -80,7 +81,7 @@ def stack_of(frames: list[Frame], whole: bool) -> Stack:
     stack: Stack = []
     inside = len(frames)
     for code, offset, names in frames:
-        function = _functions.get(id(code)) or _learn(code, str(names.get("__name__")))
+        function = _functions.get(id(code)) or _learn(code, names)
         stack.append(_Call(names, function, offset))
         if not whole and function.owner is Owner.FOLDED and function.name.startswith("statsagg."):
             inside = len(stack)
@@ -181,7 +182,7 @@ def _line_of(calls: Stack) -> Line:
     if key not in _lines:
         names = (call.function.code.co_name for call in calls)
         name = next((name for name in names if name not in _INLINE), code.co_name)
-        file, number, text = code.co_filename, _number(calls[0]), ""
+        file, number, text = file_of(code, calls[0].names), _number(calls[0]), ""
         if machine.stores_source():
             linecache.checkcache(file)  # It may have been edited and reloaded.
             text = linecache.getline(file, number).strip()[:_LONGEST_TEXT]
@@ -191,12 +192,12 @@ def _line_of(calls: Stack) -> Line:
     return line if machine.stores_source() else line._replace(source="")
 
 
-def _learn(code: CodeType, module: str) -> _Function:
+def _learn(code: CodeType, names: dict[str, Any]) -> _Function:
     if len(_functions) >= _CACHED:
         _functions.clear()
         _lines.clear()
         _native_callees.clear()
-    file = code.co_filename
+    file, module = file_of(code, names), str(names.get("__name__"))
     generated = file.startswith("<") and module != "__main__" and file not in linecache.cache
     if file.startswith(OURS) or is_stub(code) or module.startswith(_PLUMBING):
         owner = Owner.USER if module == "statsagg._cli.demo" else Owner.FOLDED

@@ -12,13 +12,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from statsagg._core import tags
 from statsagg._probes import sampler
 from statsagg._probes.fuse import Fuse
 from statsagg._probes.meter import Meter
 from statsagg._probes.pipeline import Watched
 from statsagg._probes.presence import Presence
 from statsagg._probes.scope import Phase, Scope
-from statsagg._schema.description import CONSUMER, Group, Pipeline, Stage
+from statsagg._schema.description import CONSUMER, Group, Pipeline, Stage, Starting
 from statsagg._watch.epoch import Epoch
 from statsagg._watch.survey import Survey
 
@@ -97,6 +98,7 @@ class WorkerPlan:
     def __init__(self, scope: Scope, group: Group, taken: list[str]) -> None:
         self._scope, self._group, self._taken = scope, group, taken
         self._joined: tuple[int, Crew | None] = 0, None
+        self._made_at = scope.clock.now()
 
     @staticmethod
     def for_worker_of(sent: object) -> WorkerPlan | None:
@@ -116,6 +118,8 @@ class WorkerPlan:
         layout.run_by(self._group)
         lay_out(layout)
         scope = replace(self._scope, phase=Phase(starting=False), described=set())
+        starting = scope.tally(self._group.name, tags.STARTING_SECS, Starting.WORKERS.value)
+        starting.add(scope.clock.now() - self._made_at)
         crew = Crew(scope, layout)
         crew.take_every_thread()
         crew.sparseness = max(1.0, self._group.size / 2)

@@ -119,6 +119,7 @@ def test_grains_workers_are_known():
     assert_blames(report, "Slow.map")
     assert (report.bottleneck.calls, report.bottleneck.parallelism) == (120, 2)
     assert report.to_dict()["what_if"]["current"] == 2
+    assert report.bottleneck.location.startswith(__file__)
 
 
 def test_grain_resumes_as_unwatched():

@@ -88,6 +88,8 @@ def gil_contention(case: Case) -> Iterator[Draft]:
         gain = swept.throughputs[swept.best] * model.period_secs
         workers = _set(model.worker_setting, swept.best)
         fix = f"More threads will not help. Set {workers}: {case.predicted(gain)}."
+    elif model.worker_setting:
+        fix += f" {model.worker_setting.replace('{}', 'N')} gives it worker processes."
     finding = Finding("gil_contention", evidence, fix, stage.name, case.place_in(stage).location)
     headline = f"and the bottleneck is {model.label(stage)}, whose threads queue for the GIL"
     yield Draft(finding, headline, case.share_of_job(model.lost_secs))
