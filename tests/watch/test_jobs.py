@@ -88,7 +88,9 @@ def test_run_watches_every_loader_until_ctrl_c(tmp_path):
     assert "statsagg:" not in errors.partition("KeyboardInterrupt")[0]
     written = counts(tmp_path / "logs")
     items = {
-        tag.split("::")[0]: n for tag, n in written.items() if tag.endswith("__::execution_time")
+        tag.split("::")[0]: n
+        for tag, n in written.items()
+        if tag.endswith("item__::execution_time")
     }
     assert items == {
         "Numbers@job.py:19": 24,
