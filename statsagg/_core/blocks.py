@@ -13,13 +13,13 @@ and a reader takes an area only if it fits its checksum.
 
 import threading
 import zlib
-from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from statsagg._core import clock
 from statsagg._core.histogram import EMPTY, Histogram, combine, counts_of, histogram_of
-from statsagg._core.series import Kind, Reading, Series, Value
+from statsagg._core.series import Kind, Reading, Value
 from statsagg_writers.buckets import LIMITS, Floats
 
 SAMPLES = 4096
@@ -31,7 +31,18 @@ _FIRST_AREA = _FIRST_SAMPLE + SAMPLES
 
 LENGTHS = {Kind.HISTOGRAM: _FIRST_AREA + 2 * _AREA, Kind.SCALAR: 2, Kind.COUNTER: 1, Kind.STALL: 1}
 
-Reader = Callable[[Series, Floats], Value | None]
+
+class Copy(NamedTuple):
+    """A histogram's block at one instant. Copying is quick, and sorting into buckets can wait."""
+
+    folded: Histogram
+    recent: Floats
+
+    def histogram(self) -> Histogram:
+        return combine(self.folded, histogram_of(self.recent)) if len(self.recent) else self.folded
+
+
+Raw = Copy | Value
 
 
 class TornView(Exception):
@@ -61,7 +72,7 @@ def prepared(block: Floats, kind: Kind, scale: float) -> Floats:
 def fold(block: Floats, extra: Histogram = EMPTY) -> None:
     """Move the samples, and `extra`, into the totals. Only the block's writer may call this."""
     _clear_void_samples(block)  # In case Ctrl-C cut the last fold short.
-    total = combine(_read_histogram(block), extra)
+    total = combine(_copy(block).histogram(), extra)
     generation = int(block[_GENERATION]) + 1
     area = _area(block, generation)
     first, counts = counts_of(total)
@@ -75,24 +86,16 @@ def fold(block: Floats, extra: Histogram = EMPTY) -> None:
     _clear_void_samples(block)
 
 
-def read_series(series: Series, block: Floats) -> Value | None:
-    return read(series.kind, block)
+def value_of(raw: Raw) -> Value:
+    return raw.histogram() if isinstance(raw, Copy) else raw
 
 
-def read_totals(kind: Kind, block: Floats) -> Value | None:
-    """Quicker than `read`, as a histogram comes with only its count and sum."""
-    if kind is not Kind.HISTOGRAM:
-        return read(kind, block)
-    folded, recent = _copy(block)
-    with np.errstate(all="ignore"):
-        return Histogram(folded.count + len(recent), folded.sum + float(recent.sum()))
-
-
-def read(kind: Kind, block: Floats) -> Value | None:
-    """The block's value now, or None if it has none yet."""
+def read(kind: Kind, block: Floats) -> Raw | None:
+    """What the block holds now, or None if it holds nothing yet."""
     if kind is Kind.HISTOGRAM:
-        value = _read_histogram(block)
-        return None if value is EMPTY and not block[_GENERATION] else value
+        was_folded = bool(block[_GENERATION])
+        copy = _copy(block)
+        return copy if was_folded or len(copy.recent) or copy.folded is not EMPTY else None
     first = float(block[0])
     if kind is Kind.COUNTER:
         return first
@@ -124,13 +127,7 @@ def _checksum(area: Floats, generation: int) -> int:
     return zlib.crc32(used[_CHECKSUM + 1 :].data, (generation + 1) // 2 % 2**32)
 
 
-def _read_histogram(block: Floats) -> Histogram:
-    folded, recent = _copy(block)
-    return combine(folded, histogram_of(recent)) if len(recent) else folded
-
-
-def _copy(block: Floats) -> tuple[Histogram, Floats]:
-    """What has been folded, and the samples since."""
+def _copy(block: Floats) -> Copy:
     torn_views = 0
     while torn_views < _MOST_TORN_VIEWS:
         generation = int(block[_GENERATION])
@@ -142,7 +139,7 @@ def _copy(block: Floats) -> tuple[Histogram, Floats]:
             continue
         if (folded := _parse_area(np.frombuffer(area), generation)) is not None:
             recent = np.frombuffer(b"" if generation % 2 else raw)
-            return folded, recent[recent == recent] * block[_SCALE]
+            return Copy(folded, recent[recent == recent] * block[_SCALE])
         torn_views += 1
     raise TornView
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from statsagg._core import blocks, exchange, segments
+from statsagg._core import exchange, segments
 from statsagg._core.notices import Notices
 from statsagg._core.segments import Pairs
 
@@ -26,8 +26,8 @@ class Children:
         self._mend()
         self._expects_a_child = True
 
-    def read(self, keep: Callable[[Pairs], None], running: blocks.Reader | None) -> Pairs:
-        """Give `keep` what finished children left, and return what `running` reads of the rest."""
+    def read(self, keep: Callable[[Pairs], None], wanted: segments.Wanted | None) -> Pairs:
+        """Give `keep` what finished children left, and return what is wanted of the others."""
         self._mend()
         self._expects_a_child = False
         values: Pairs = []
@@ -38,8 +38,8 @@ class Children:
             if finished:
                 self._share.remove(name)  # First, so that Ctrl-C cannot count it twice.
                 keep(self._seen.pop(name).read(memory))
-            elif running is not None:
-                values += contents.read(memory, running)
+            elif wanted is not None:
+                values += contents.read(memory, wanted)
         for name in gone:
             keep(self._seen.pop(name).last)
             self._warn()

@@ -8,14 +8,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from statsagg._core import blocks, tags
 from statsagg._core.histogram import Histogram
-from statsagg._core.progress import in_pipeline
+from statsagg._core.progress import is_named_by_user
 from statsagg._core.segments import Pairs
-from statsagg._core.series import Kind, Reading, Series, Value
-from statsagg_writers.buckets import Floats
+from statsagg._core.series import Kind, Reading, Series
 
 _LONGEST_PART = 80  # MLflow takes names of 250 characters.
+_NO_SAMPLES = np.zeros(0)
 _OF_THE_CONSUMER = frozenset(
     {tags.WAIT_TIME, tags.STEP_TIME, tags.STARTUP_TIME, tags.STALL, tags.WATCHING_SECS}
 )
@@ -36,8 +38,8 @@ class _Total:
     sum: float = 0.0
 
 
-def read_if_wanted(series: Series, block: Floats) -> Value | None:
-    return None if _source_of(series) is None else blocks.read_totals(series.kind, block)
+def is_wanted(series: Series) -> bool:
+    return series.at is None and _source_of(series) is not None
 
 
 class Metrics:
@@ -115,16 +117,13 @@ def _source_of(series: Series) -> _Source | None:
         return _Source(series.pipeline, tags.CONSUMER, measure) if is_steady else None
     if measure == tags.EXECUTION_TIME:
         return _Source(series.pipeline, series.stage, measure)
-    if series.counter is not None and not in_pipeline(series):
-        return _Source(None, tags.counter_tag(series.counter, series.label), series.kind.name)
-    if series.tag is None:
+    if not is_named_by_user(series):
         return None
-    by_a_stats_op = measure in (tags.LATENCY, tags.BYTES) and not series.tag.endswith(
-        tags.stage_tag(series.stage, measure)
-    )
-    return _Source(None, series.tag, series.kind.name) if by_a_stats_op or not measure else None
+    name = series.tag or tags.counter_tag(series.counter or "", series.label)
+    return _Source(None, name, series.kind.name)
 
 
+@np.errstate(all="ignore")  # A sum that overflows is left out later.
 def _added_up(pairs: Pairs) -> tuple[dict[_Source, _Total], dict[str, Reading]]:
     totals: defaultdict[_Source, _Total] = defaultdict(_Total)
     scalars: dict[str, Reading] = {}
@@ -133,10 +132,11 @@ def _added_up(pairs: Pairs) -> tuple[dict[_Source, _Total], dict[str, Reading]]:
             continue
         if isinstance(value, Reading):
             scalars[source.name] = max(scalars.get(source.name, value), value)
-        elif isinstance(value, Histogram):
+        elif isinstance(value, Histogram | blocks.Copy):
+            folded, recent = value if isinstance(value, blocks.Copy) else (value, _NO_SAMPLES)
             scale = 1.0 if source.pipeline is None else tags.scale_of(series.measure)
-            totals[source].count += value.count
-            totals[source].sum += value.sum / scale
+            totals[source].count += folded.count + len(recent)
+            totals[source].sum += (folded.sum + float(recent.sum())) / scale
         else:
             totals[source].sum += value
     return dict(totals), scalars

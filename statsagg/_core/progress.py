@@ -22,6 +22,13 @@ def in_pipeline(series: Series) -> bool:
     return bool(series.pipeline or series.stage or series.part or series.at)
 
 
+def is_named_by_user(series: Series) -> bool:
+    """Whether it comes from a direct call, or from a stats op that was given a tag."""
+    if series.measure in (tags.LATENCY, tags.BYTES) and series.tag is not None:
+        return not series.tag.endswith(tags.stage_tag(series.stage, series.measure))
+    return not series.measure and (series.tag is not None or series.counter is not None)
+
+
 def by_stretch(values: Values) -> dict[Key, Values]:
     """What diagnosis reads: the pipelines' series, without the names that they are shown under."""
     result: defaultdict[Key, Values] = defaultdict(dict)

@@ -9,19 +9,23 @@ import mmap
 import pickle
 import zlib
 from collections.abc import Callable
-from contextlib import suppress
 
 import numpy as np
 
 from statsagg._core import blocks
-from statsagg._core.series import Series, Value
+from statsagg._core.series import Series
 from statsagg_writers.buckets import Floats
 
 _SEGMENT_BYTES = 512 * 1024
 _WORD = 8
 _LENGTH, _CHECKSUM, _LABEL = range(3)
 
-Pairs = list[tuple[Series, Value]]
+Pairs = list[tuple[Series, blocks.Raw]]
+Wanted = Callable[[Series], bool]
+
+
+def everything(series: Series) -> bool:
+    return True
 
 
 def private_memory(size: int) -> mmap.mmap:
@@ -60,22 +64,27 @@ class Contents:
     def __init__(self) -> None:
         self._entries: dict[int, tuple[Series, slice]] = {}
         self._end = 0
-        self._last: dict[blocks.Reader, Pairs] = {}
+        self._last: dict[int, tuple[Series, blocks.Raw]] = {}
 
-    def read(self, memory: mmap.mmap, read: blocks.Reader = blocks.read_series) -> Pairs:
-        """The values that `read` gives. If a block is seen torn, those that it gave last time."""
+    def read(self, memory: mmap.mmap, wanted: Wanted = everything) -> Pairs:
+        """A block that is seen torn gives what it gave last time."""
         words = np.frombuffer(memory, count=len(memory) // _WORD)
         self._find_new_entries(words)
-        entries = list(self._entries.values())
-        with suppress(blocks.TornView):
-            values = ((series, read(series, words[place])) for series, place in entries)
-            self._last[read] = [(series, value) for series, value in values if value is not None]
-        return self._last.get(read, [])
+        found = []
+        for at, (series, place) in self._entries.items():
+            if wanted(series):
+                try:
+                    if (raw := blocks.read(series.kind, words[place])) is not None:
+                        self._last[at] = series, raw
+                        found.append((series, raw))
+                except blocks.TornView:
+                    found += [self._last[at]] if at in self._last else []
+        return found
 
     @property
     def last(self) -> Pairs:
-        """The last reading of everything."""
-        return self._last.get(blocks.read_series, [])
+        """What each block gave when it was last read."""
+        return list(self._last.values())
 
     def _find_new_entries(self, words: Floats) -> None:
         while (at := self._end) + _LABEL <= len(words) and (length := int(words[at + _LENGTH])):

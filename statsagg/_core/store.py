@@ -19,11 +19,12 @@ import numpy as np
 from statsagg._core import blocks, exchange, metrics, segments
 from statsagg._core.children import Children
 from statsagg._core.notices import Notices
+from statsagg._core.pace import paced
 from statsagg._core.places import with_fewer_places
 from statsagg._core.progress import in_pipeline
 from statsagg._core.recorders import DISCARD, RECORDERS, BlockRecorder, Loan, Recorder
-from statsagg._core.segments import Pairs
-from statsagg._core.series import EARLIER, Key, Kind, Series, Value, Values, add_into
+from statsagg._core.segments import Pairs, Wanted, everything
+from statsagg._core.series import EARLIER, Key, Kind, Series, Values, add_into
 from statsagg._core.timeline import Timeline
 from statsagg_writers.buckets import Floats
 
@@ -87,25 +88,23 @@ class Store:
     def collect(self) -> Values:
         self.retire_idle_blocks()
         with self._children_lock:
-            running = self._read_children(blocks.read_series)
+            running = self._read_children(everything)
             with self._lock:
                 self._totals = with_fewer_places(self._totals)
                 self._collected = not (running or self._blocks)
                 values, in_use = self._totals.copy(), self._blocks.copy()
-        add_into(values, running)
-        for series, owned in in_use.items():
-            add_into(values, _read(series, owned))
+        # All is copied first, so that the totals are of one instant however long the rest takes.
+        copies = running + _read(in_use.items())
+        add_into(values, ((series, blocks.value_of(raw)) for series, raw in paced(copies)))
         return values
 
     def metrics(self) -> dict[str, float]:
-        read = metrics.read_if_wanted
         with self._children_lock:  # It also keeps readings in order.
-            running = self._read_children(read)
+            running = self._read_children(metrics.is_wanted)
             with self._lock:
                 kept, in_use = list(self._totals.items()), self._blocks.copy()
-            own = ((s, read(s, block)) for s, owned in in_use.items() for block in owned)
-            found = [(series, value) for series, value in own if value is not None]
-            return self._metrics.advance([*kept, *running, *found])
+            own = _read(pair for pair in in_use.items() if metrics.is_wanted(pair[0]))
+            return self._metrics.advance([*kept, *running, *own])
 
     def retire_idle_blocks(self) -> None:
         """Keep only the totals of blocks that no recorder has. A parent reads its child's."""
@@ -151,7 +150,7 @@ class Store:
         """Take a last reading of the children, and let go of their files."""
         self.closed = True
         with self._children_lock:
-            self._keep(self._read_children(blocks.read_series))
+            self._keep(self._read_children(everything))
             self._children = None
 
     @property
@@ -207,7 +206,7 @@ class Store:
         with suppress(IndexError):  # A recorder may take a free block at any moment.
             while loans := self._free.get(series):
                 idle, _ = loans.pop()
-                self._keep(_read(series, [idle]))
+                self._keep(_read([(series, [idle])]))
                 if others := tuple(block for block in self._blocks[series] if block is not idle):
                     self._blocks[series] = others
                 else:
@@ -230,18 +229,20 @@ class Store:
             )
         return segments.private_memory(size)
 
-    def _read_children(self, running: blocks.Reader | None) -> Pairs:
-        """Keep what finished children left, and return what `running` reads of the others."""
-        found = self._children.read(self._keep, running) if self._children else []
-        return [pair for pair in found if self._admit(pair[0], check_kinds=False)]
+    def _read_children(self, wanted: Wanted | None) -> Pairs:
+        """Keep what finished children left, and return what is wanted of the others."""
+        found = self._children.read(self._keep, wanted) if self._children else []
+        known = self._free
+        return [p for p in found if p[0] in known or self._admit(p[0], check_kinds=False)]
 
-    def _keep(self, pairs: Iterable[tuple[Series, Value]]) -> None:
-        for series, value in pairs:
+    def _keep(self, pairs: Iterable[tuple[Series, blocks.Raw]]) -> None:
+        for series, raw in pairs:
             if self._is_forgotten(series.key):
                 if series.at or (series.tag is None and series.counter is None and series.label):
                     continue
                 series = series._replace(stretch=EARLIER, part=None)
             if series.kind is not Kind.STALL and self._admit(series, check_kinds=False):
+                value = blocks.value_of(raw)
                 with self._lock:
                     add_into(self._totals, [(series, value)])
                     self._collected = False
@@ -284,9 +285,9 @@ def all_stores() -> list[Store]:
     return [store for reference in _stores.valuerefs() if (store := reference()) is not None]
 
 
-def _read(series: Series, owned: Iterable[Floats]) -> list[tuple[Series, Value]]:
-    values = (blocks.read(series.kind, block) for block in owned)
-    return [(series, value) for value in values if value is not None]
+def _read(owned: Iterable[tuple[Series, Iterable[Floats]]]) -> Pairs:
+    found = ((series, blocks.read(series.kind, block)) for series, its in owned for block in its)
+    return [(series, raw) for series, raw in found if raw is not None]
 
 
 def _on_limit(series: Series, in_all: bool) -> str:

@@ -1,7 +1,13 @@
 """Finds the stored records in event files, and follows the files as they grow."""
 
+from __future__ import annotations
+
+import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -9,7 +15,12 @@ from typing import NamedTuple
 from statsagg._core.series import Key, Progress, Values
 from statsagg._formats import record
 from statsagg._proto.record_pb2 import Record
+from statsagg_writers import shown, warn
+from statsagg_writers.names import is_latest_name
 from statsagg_writers.records import FRAMING_BYTES, RecordError, read_records
+
+_EARLIER_IS_USED = "The record before it is used."
+_SHORTEST_GAP_SECS, _LONGEST_GAP_SECS = 0.001, 86400.0
 
 
 class Damage(NamedTuple):
@@ -18,21 +29,48 @@ class Damage(NamedTuple):
     """Whether the file only ends inside a record."""
 
 
+@dataclass(eq=False, slots=True, repr=False)
+class _Stored:
+    """A record without its statistics, and where those are."""
+
+    header: Record
+    file: Path
+    offset: int
+    event: bytes | None
+    """All of it, if its file may be replaced at any moment."""
+    earlier: _Stored | None = None
+    """The same aggregator's record before this one."""
+    problem: str | None = None
+
+    def values(self) -> Values:
+        if (event := self.event) is None:
+            with self.file.open("rb") as stream:
+                stream.seek(self.offset)
+                _, event = next(read_records(stream, shown(self.file)), (0, b""))
+        if (whole := record.record_in(event)) is None:
+            raise ValueError("the file changed while it was read")
+        return record.values_of(whole)
+
+
 class Place(NamedTuple):
     time: float
     file: Path
-    offset: int
+    stored: _Stored
 
     def values(self) -> Values:
-        with self.file.open("rb") as stream:
-            stream.seek(self.offset)
-            _, event = next(read_records(stream, str(self.file)), (0, b""))
-        try:
-            if (stored := record.record_in(event)) is None:
-                raise ValueError("the file changed while it was read")
-            return record.values_of(stored)
-        except ValueError as error:
-            raise ValueError(f"{self.file}, at offset {self.offset}: {error}") from None
+        """If it cannot be read, those of the last record before it that can, with a warning."""
+        stored: _Stored | None = self.stored
+        while stored is not None:
+            try:
+                values = stored.values()
+            except ValueError as error:
+                stored.problem = f"{shown(stored.file)}, at offset {stored.offset}: {error}"
+                stored = stored.earlier
+                continue
+            if stored is not self.stored:
+                warn(f"statsagg: {self.stored.problem}. {_EARLIER_IS_USED}")
+            return values
+        raise ValueError(self.stored.problem)
 
 
 @dataclass
@@ -58,12 +96,12 @@ class History:
 
 @dataclass
 class _File:
-    identity: int
+    identity: tuple[int, ...]
     read_to: int = 0
     """Where the last statsagg record ends."""
     size: int = -1
     damage: Damage | None = None
-    records: list[tuple[Place, Record]] = field(default_factory=list)
+    records: list[_Stored] = field(default_factory=list)
 
 
 class RecordIndex:
@@ -74,13 +112,14 @@ class RecordIndex:
 
     def update(self, files: Sequence[Path], advance: Callable[[float], None]) -> None:
         """Read what is new. What `advance` is given adds up to 1."""
-        self._files = {path: known for path in files if (known := self._files.get(path))}
-        sizes = {path: path.stat() for path in files}
+        sizes = dict(_statuses(files))
+        self._files = {path: known for path in sizes if (known := self._files.get(path))}
         total = sum(status.st_size for status in sizes.values()) or 1
         for path, status in sizes.items():
             known = self._files.get(path)
-            if known is None or known.identity != status.st_ino or status.st_size < known.size:
-                known = self._files[path] = _File(status.st_ino)
+            identity = status.st_ino, status.st_mtime_ns if is_latest_name(path.name) else 0
+            if known is None or known.identity != identity or status.st_size < known.size:
+                known = self._files[path] = _File(identity)
             done = 0
             if status.st_size != known.size:
                 for reached in _read_on(path, known):
@@ -99,42 +138,90 @@ class RecordIndex:
 
     def histories(self) -> list[History]:
         """In the order in which they began."""
-        known: dict[tuple[str, Key], History] = {}
-        previous: dict[str, float] = {}
-        found = (pair for file in self._files.values() for pair in file.records)
-        for place, stored in sorted(found, key=lambda pair: pair[0].time):
-            before_this, previous[stored.origin] = (
-                previous.get(stored.origin, stored.start_time),
-                place.time,
-            )
-            for each in stored.progress:
-                key = Key(each.host, each.pipeline, each.stretch)
-                if (history := known.get((stored.origin, key))) is None:
-                    began = min(each.began or before_this, place.time)
-                    history = known[stored.origin, key] = History(stored.origin, key, began)
-                    if before := known.get((stored.origin, key._replace(stretch=key.stretch - 1))):
-                        before.changed_at = began
-                if not history.places or history.places[-1].time < history.changed_at:
-                    totals = each.elements, each.wait_secs, each.consumer_secs
-                    history.progress.append(Progress(min(place.time, history.changed_at), *totals))
-                    history.places.append(place)
-        return sorted(known.values(), key=lambda history: (history.start_time, history.key.stretch))
+        by_origin: defaultdict[str, list[tuple[int, float, _Stored]]] = defaultdict(list)
+        for file in self._files.values():
+            for stored in file.records:
+                # The first records had no numbers, and lie in their files in order.
+                place = stored.header.number, file.records[0].header.time, stored
+                by_origin[stored.header.origin].append(place)
+        found: list[History] = []
+        for placed in by_origin.values():
+            found += _histories_of([stored for *_, stored in sorted(placed, key=lambda p: p[:2])])
+        return sorted(found, key=lambda history: (history.start_time, history.key.stretch))
+
+
+def _histories_of(records: list[_Stored]) -> Iterable[History]:
+    """Of one aggregator's records, in the order in which they were written."""
+    known: dict[Key, History] = {}
+    shifts = _clock_shifts([stored.header for stored in records])
+    before_this, earlier = records[0].header.start_time + shifts[0], None
+    for stored, shift in zip(records, shifts, strict=True):
+        place = Place(stored.header.time + shift, stored.file, stored)
+        for each in stored.header.progress:
+            key = Key(each.host, each.pipeline, each.stretch)
+            if (history := known.get(key)) is None:
+                began = each.began + shift
+                if not each.began or began > place.time:  # Or by the clock before it was set back.
+                    began = min(before_this, place.time)
+                history = known[key] = History(stored.header.origin, key, began)
+                if before := known.get(key._replace(stretch=key.stretch - 1)):
+                    before.changed_at = began
+            if not history.places or history.places[-1].time < history.changed_at:
+                totals = each.elements, each.wait_secs, each.consumer_secs
+                history.progress.append(Progress(min(place.time, history.changed_at), *totals))
+                history.places.append(place)
+        stored.earlier, earlier, before_this = earlier, stored, place.time
+    return known.values()
+
+
+def _clock_shifts(headers: list[Record]) -> list[float]:
+    """What to add to each record's times. If the clock was set back, we trust it as it is now."""
+    shifts = [0.0]
+    for later, earlier in itertools.pairwise(reversed(headers)):
+        step = later.time - earlier.time
+        shifts.append(shifts[-1] + (step - _secs_between(earlier, later) if step < 0 else 0.0))
+    return shifts[::-1]
+
+
+def _secs_between(earlier: Record, later: Record) -> float:
+    """By the consumers' own clocks, which nobody sets."""
+    before = {
+        (p.host, p.pipeline, p.stretch): p.wait_secs + p.consumer_secs for p in earlier.progress
+    }
+    spent = (
+        p.wait_secs + p.consumer_secs - before.get((p.host, p.pipeline, p.stretch), 0.0)
+        for p in later.progress
+    )
+    return min(max([_SHORTEST_GAP_SECS, *spent]), _LONGEST_GAP_SECS)
+
+
+def _statuses(files: Iterable[Path]) -> Iterator[tuple[Path, os.stat_result]]:
+    for path in files:
+        with _unless_replaced(path):
+            yield path, path.stat()
+
+
+def _unless_replaced(path: Path) -> AbstractContextManager[None]:
+    """A live job deletes the file of its newest totals with each write."""
+    return suppress(FileNotFoundError) if is_latest_name(path.name) else nullcontext()
 
 
 def _read_on(path: Path, known: _File) -> Iterator[int]:
     """Yields the offsets reached."""
-    known.damage = None
-    with path.open("rb") as stream:
+    known.damage, name, is_replaced = None, shown(path), is_latest_name(path.name)
+    with _unless_replaced(path), path.open("rb") as stream:
         stream.seek(known.read_to)
         try:
-            for offset, event in read_records(stream, str(path), wanted=record.may_hold_record):
-                if (stored := record.record_in(event)) is not None:
-                    stored.ClearField("series")
-                    header = Record.FromString(stored.SerializeToString())  # Frees the memory.
-                    known.records.append((Place(stored.time, path, offset), header))
+            for offset, event in read_records(stream, name, wanted=record.may_hold_record):
+                if (whole := record.record_in(event)) is not None:
+                    whole.ClearField("series")
+                    header = Record.FromString(whole.SerializeToString())  # Frees the memory.
+                    known.records.append(
+                        _Stored(header, path, offset, event if is_replaced else None)
+                    )
                 known.read_to = offset + len(event) + FRAMING_BYTES
                 yield known.read_to
         except RecordError as error:
             known.damage = Damage(f"{error}. What comes before it was read.", error.torn)
         except ValueError as error:
-            known.damage = Damage(f"{path}: {error}. What comes before it was read.", torn=False)
+            known.damage = Damage(f"{name}: {error}. What comes before it was read.", torn=False)

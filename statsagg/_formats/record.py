@@ -26,8 +26,10 @@ TAG = "statsagg/record"
 _MAX_UNPACKED_BYTES = 64 << 20
 
 
-def encode_record(values: Values, origin: str, start_time: float, time: float) -> bytes:
-    record = Record(version=VERSION, origin=origin, start_time=start_time, time=time)
+def encode_record(
+    values: Values, origin: str, start_time: float, time: float, number: int = 0
+) -> bytes:
+    record = Record(version=VERSION, origin=origin, start_time=start_time, time=time, number=number)
     body = Record.SeriesList()
     for key, its_values in sorted(by_stretch(with_fewer_places(values, STORED_SITES)).items()):
         description, [progress] = (

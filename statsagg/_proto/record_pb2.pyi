@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Record(_message.Message):
-    __slots__ = ["origin", "progress", "series", "start_time", "time", "version"]
+    __slots__ = ["number", "origin", "progress", "series", "start_time", "time", "version"]
     class Histogram(_message.Message):
         __slots__ = ["counts", "first_bucket", "max", "min", "sum", "sum_squares"]
         COUNTS_FIELD_NUMBER: _ClassVar[int]
@@ -224,16 +224,18 @@ class Record(_message.Message):
         starting: bool
         worker: int
         def __init__(self, began: _Optional[float] = ..., stage: _Optional[str] = ..., worker: _Optional[int] = ..., item: _Optional[int] = ..., site: _Optional[_Union[Record.Site, _Mapping]] = ..., stack: _Optional[_Iterable[_Union[Record.Line, _Mapping]]] = ..., starting: bool = ...) -> None: ...
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     SERIES_FIELD_NUMBER: _ClassVar[int]
     START_TIME_FIELD_NUMBER: _ClassVar[int]
     TIME_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    number: int
     origin: str
     progress: _containers.RepeatedCompositeFieldContainer[Record.Progress]
     series: bytes
     start_time: float
     time: float
     version: int
-    def __init__(self, version: _Optional[int] = ..., origin: _Optional[str] = ..., start_time: _Optional[float] = ..., time: _Optional[float] = ..., progress: _Optional[_Iterable[_Union[Record.Progress, _Mapping]]] = ..., series: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, version: _Optional[int] = ..., origin: _Optional[str] = ..., start_time: _Optional[float] = ..., time: _Optional[float] = ..., progress: _Optional[_Iterable[_Union[Record.Progress, _Mapping]]] = ..., series: _Optional[bytes] = ..., number: _Optional[int] = ...) -> None: ...

@@ -14,13 +14,14 @@ from statsagg._core import tags
 from statsagg._core.histogram import EMPTY, Histogram, histogram_of, since
 from statsagg._core.notices import Notices
 from statsagg._core.pace import paced
-from statsagg._core.progress import in_pipeline, steady_progress
+from statsagg._core.progress import in_pipeline, is_named_by_user, steady_progress
 from statsagg._core.series import Kind, PipelineKey, Progress, Reading, Series, Value, Values
 from statsagg._formats import record
 from statsagg._push import charts, verdict
 from statsagg._push.charts import Chart
+from statsagg._push.latest import Latest
 from statsagg._push.launches import Overwrites, SharedFile
-from statsagg._push.shown import Shown, add_to, shown_by_tag
+from statsagg._push.shown import Shown, add_to, shown_by_tag, tags_of
 from statsagg._push.sinks import DirectorySink, Sink
 from statsagg._push.steps import SET_STEP, Steps
 from statsagg._push.updates import Update
@@ -38,6 +39,7 @@ class Publisher:
         self._origin, self._start_time = uuid.uuid4().hex, time.time()
         self._period_start = time.monotonic()
         self._notices = Notices()
+        self._record_numbers, self._latest = itertools.count(1), Latest(self._origin)
         self._at_last_period: dict[str, Shown] = {}
         self._progress: dict[PipelineKey, Progress] = {}
         self._updated: dict[str, Shown] = {}
@@ -63,6 +65,7 @@ class Publisher:
 
     def switch_to(self, sink: Sink) -> None:
         self.close()
+        self._latest = Latest(self._origin)  # The old directory keeps what it has.
         self._use(sink)
         self.begin()
 
@@ -97,12 +100,7 @@ class Publisher:
 
     def write_period(self, values: Values, now: float) -> OSError | None:
         """`now` is when they were collected, by the monotonic clock. Returns what `commit` does."""
-        changed = [
-            series
-            for series, value in paced(values.items())
-            if series != SET_STEP and _differs(value, self._written.get(series))
-        ]
-        if changed:
+        if changed := self._changed_in(values):
             self._current_steps().begin_period(values, changed)
             if self._shared.is_followed:
                 self.commit()  # Other libraries' writers hold the user's events back.
@@ -111,15 +109,41 @@ class Publisher:
             failure = self._write_record(values, now) or self._write_charts(values, changed, now)
             if failure is not None:
                 return failure
+            self._latest.delete()
             self._sink.end_period()
         self._period_start = now
         return None
 
+    def keep_latest(self, values: Values, taken_at: float) -> None:
+        """Between periods: the record, and the totals that users read by tag. Raises OSError."""
+        changed = self._changed_in(values)
+        if not changed or (place := self._sink.place_for_latest()) is None:
+            return
+        steps = self._current_steps().copy()
+        steps.begin_period(values, changed)
+        summaries = [(steps.of_all(record.TAG), self._record_of(values, taken_at))]
+        named = (s for s in paced(changed) if is_named_by_user(s) or s.stage == tags.CONSUMER)
+        wanted = {tag for series in named for tag in tags_of(series)}
+        shown_values = {s: v for s, v in paced(values.items()) if not wanted.isdisjoint(tags_of(s))}
+        for tag, shown in paced(shown_by_tag(shown_values).items()):
+            value, _ = charts.as_it_stands(tag, shown.plotted, shown.meaning)
+            summaries.append((steps.of_period(tag, shown.pipelines), Summary(value=[value])))
+        self._latest.replace(place, summaries)
+
+    def _changed_in(self, values: Values) -> list[Series]:
+        return [
+            series
+            for series, value in paced(values.items())
+            if series != SET_STEP and _differs(value, self._written.get(series))
+        ]
+
+    def _record_of(self, values: Values, taken_at: float) -> Summary:
+        times = self._start_time, time.time() - (time.monotonic() - taken_at)
+        stored = record.encode_record(values, self._origin, *times, next(self._record_numbers))
+        return Summary(value=[charts.stored_record(stored)])
+
     def _write_record(self, values: Values, now: float) -> OSError | None:
-        when = time.time() - (time.monotonic() - now)
-        stored = record.encode_record(values, self._origin, self._start_time, when)
-        summary = Summary(value=[charts.stored_record(stored)])
-        self._sink.write(summary, self._current_steps().of_all(record.TAG))
+        self._sink.write(self._record_of(values, now), self._current_steps().of_all(record.TAG))
         return self.commit()
 
     def _write_charts(self, values: Values, changed: list[Series], now: float) -> OSError | None:

@@ -9,6 +9,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from multiprocessing.util import Finalize, register_after_fork
 from time import monotonic, thread_time
 
@@ -26,6 +27,9 @@ PATIENCE_SECS = 30.0
 """How long one write may block before `flush`, `close` and exit stop waiting for it."""
 MAX_WAITING_UPDATES = 100_000
 _SHORTEST_SECS, _LONGEST_SECS = 1.0, 60.0
+LATEST_SECS = 4.0
+"""How much a job that is killed may lose: the newest totals are kept this often between writes."""
+_LATEST_CPU_SHARE = 0.003  # Less often, for an aggregator that is so large.
 _UPDATE_DELAY_SECS = 0.02
 _CPU_SHARE, _MOST_CPU_SHARE = 0.001, 0.01  # Of a core: in the long run, and from the start.
 _REST_SECS = 0.025  # Between the slices of a write.
@@ -54,6 +58,7 @@ class Pusher:
             self._requests.append(self._publisher.begin)
         self._began = self._updates_due = monotonic()
         self._period_due = self._began + (period_secs or _SHORTEST_SECS)
+        self._latest_due = self._began + LATEST_SECS
         self._stopping = self.finished = self._is_written = False
         self._updates: deque[Update] = deque()
         self._latest: dict[Series, Update] = {}
@@ -143,7 +148,8 @@ class Pusher:
             self._period_due = (
                 math.ceil(now) if self._period_secs is None else now + self._period(0, 0)
             )
-        poll = monotonic() + _UPDATE_DELAY_SECS if self._period_secs == 0 else self._period_due
+            self._latest_due = now + LATEST_SECS
+        poll = monotonic() + _UPDATE_DELAY_SECS if self._period_secs == 0 else self._latest_due
         return min(self._period_due, poll)
 
     def take_turn(self) -> None:
@@ -153,6 +159,8 @@ class Pusher:
         due = stopping or monotonic() >= self._period_due
         with pace.in_slices(self._rest_secs):
             self._attempt(self._write_period if due else self._write_updates)
+            if monotonic() >= self._latest_due:
+                self._attempt(self._keep_latest)
         self._updates_due = monotonic() + _UPDATE_DELAY_SECS
         if stopping:
             self._attempt(self._publisher.close)
@@ -185,6 +193,23 @@ class Pusher:
             self._cpu_secs = thread_time() - start_cpu
             period = self._period(start - self._began, self._cpu_secs)
             self._period_due = max(start + period, monotonic() + period / 2)
+            self._plan_latest(start, 0.0)
+
+    def _keep_latest(self) -> None:
+        start, start_cpu = monotonic(), thread_time()
+        try:
+            if not (self._is_written and self._store.is_quiet):
+                self._is_written = False
+                values = self._store.collect()
+                pair_with_steps(values, list(self._latest.values()))
+                with suppress(OSError):  # The next write will meet it too, and warn.
+                    self._publisher.keep_latest(values, start)
+        finally:
+            self._plan_latest(start, thread_time() - start_cpu)
+
+    def _plan_latest(self, start: float, cpu_secs: float) -> None:
+        due = start + max(LATEST_SECS, cpu_secs / _LATEST_CPU_SHARE)
+        self._latest_due = max(due, monotonic() + LATEST_SECS / 4)
 
     def _write_updates(self) -> None:
         waiting = len(self._updates)

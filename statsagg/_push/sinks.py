@@ -16,7 +16,7 @@ from statsagg._schema import places
 from statsagg._schema.launches import launch_folder
 from statsagg_writers import Logdir, SummaryWriter, Url
 from statsagg_writers.logdir import MissingDriver, absolute
-from statsagg_writers.uploads import if_answered
+from statsagg_writers.uploads import Outbox, if_answered
 from statsagg_writers.writer import (
     append_event,
     outbox_of,
@@ -76,6 +76,11 @@ class Sink:
             release_descriptor(writer)
         failure, self._failure = self._failure, None
         return failure
+
+    def place_for_latest(self) -> Path | Outbox | None:
+        """Another library's writer that writes to a store has none."""
+        directory = self.directory and self._run_directory()
+        return outbox_of(self._writer()) if isinstance(directory, Url) else directory
 
     def end_period(self) -> None:
         if (outbox := outbox_of(self._writer())) is not None:

@@ -1,5 +1,6 @@
 """Chooses the step of each point."""
 
+import copy
 from collections import Counter
 from collections.abc import Collection, Iterable
 
@@ -23,6 +24,12 @@ class Steps:
         self._set: int | None = None
         self._given: dict[str, int] = {}
         self._delivered: Counter[PipelineKey] = Counter()
+
+    def copy(self) -> "Steps":
+        """For points that these are not to remember."""
+        other = copy.copy(self)
+        other._last = self._last.copy()
+        return other
 
     def begin_period(self, values: Values, changed: Iterable[Series]) -> None:
         self._writes += 1

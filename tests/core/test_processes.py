@@ -255,7 +255,9 @@ def test_a_child_that_exits_normally_leaves_its_parents_files(run_script):
 def test_the_files_of_a_killed_parent_are_removed_by_the_next_run(run_script, tmp_path):
     run_script("in_child(record, aggregator, 1); os.kill(os.getpid(), 9)", status=-9)
     assert list(tmp_path.iterdir())
-    run_script("in_child(record, aggregator, 1)")
+    (empty := tmp_path / "statsagg-exchange-1-empty").mkdir()
+    os.utime(empty, (0, 0))
+    run_script("record(aggregator, 1)")  # It needs no such files itself.
     assert not list(tmp_path.iterdir())
 
 
@@ -296,6 +298,51 @@ def test_sharing_resumes_after_the_temporary_directory_was_cleaned(run_script):
         in_child(record, aggregator, 10)
         assert aggregator.snapshot().histograms["h"].count == 11
     """)
+
+
+@pytest.mark.parametrize("read_before", [False, True])
+def test_a_live_child_loses_nothing_when_its_files_are_deleted(run_script, read_before):
+    stderr = run_script(f"""
+        import shutil
+        ours, theirs = multiprocessing.Pipe()
+        def serve():
+            while count := theirs.recv():
+                theirs.send(record(aggregator, count))
+        child = multiprocessing.get_context("fork").Process(target=serve, daemon=True)
+        child.start()
+        def ask(count):
+            ours.send(count), ours.recv()
+        def total():
+            return aggregator.snapshot().histograms["h"].count
+        ask(1)
+        assert not {read_before} or total() == 1
+        shutil.rmtree(next(temp.iterdir()))
+        ask(10)
+        assert total() == 11
+        in_child(record, aggregator, 100)
+        ask(5000)
+        ours.send(0), child.join()
+        assert total() == total() == 5111
+    """)
+    assert stderr.count("were deleted while workers recorded") == (not read_before)
+
+
+def test_what_was_read_outlives_a_child_and_its_deleted_files(run_script):
+    stderr = run_script("""
+        import shutil, time
+        def child():
+            record(aggregator, 3)
+            time.sleep(60)
+        process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+        process.start()
+        while "s" not in aggregator.snapshot().scalars:
+            pass
+        before = aggregator.snapshot()
+        process.kill(), process.join()
+        shutil.rmtree(next(temp.iterdir()))
+        assert aggregator.snapshot() == aggregator.snapshot() == before
+    """)
+    assert stderr.count("were deleted while workers recorded") == 1
 
 
 def test_a_copy_from_an_earlier_run_works_alone_and_warns_once(run_script, tmp_path):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from prometheus_client import CollectorRegistry, parser, start_http_server
 from prometheus_client.openmetrics import parser as openmetrics_parser
+from prometheus_client.openmetrics.exposition import generate_latest
 
 import statsagg as sa
 from support.aggregators import Listener
@@ -107,3 +108,29 @@ def test_an_aggregator_that_keeps_nothing_is_refused():
 def test_importing_statsagg_does_not_import_the_client():
     program = "import sys, statsagg; assert 'prometheus_client' not in sys.modules"
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize("auto_describe", [False, True])
+def test_collectors_share_a_registry(auto_describe):
+    registry = CollectorRegistry(auto_describe=auto_describe)
+    aggregators = [sa.PullAggregator() for _ in range(3)]
+    collectors = [
+        sa.PrometheusCollector(a, label=n)
+        for a, n in zip(aggregators, [None, None, "val"], strict=True)
+    ]
+    for number, (aggregator, collector) in enumerate(zip(aggregators, collectors, strict=True)):
+        aggregator.add_scalar("both", number)
+        aggregator.add_to_histogram("both/h", number)
+        aggregator.add_scalar(f"own{number}", number)
+        registry.register(collector)
+
+    def gauges():
+        page = generate_latest(registry).decode()
+        families = list(openmetrics_parser.text_string_to_metric_families(page))  # It is strict.
+        samples = (s for family in families if family.type == "gauge" for s in family.samples)
+        return {(s.labels["name"], s.labels.get("aggregator")): s.value for s in samples}
+
+    later = {("both", "2"): 1, ("own1", None): 1, ("both", "val"): 2, ("own2", "val"): 2}
+    assert gauges() == {("both", None): 0, ("own0", None): 0, **later}
+    registry.unregister(collectors[0])
+    assert gauges() == later

@@ -149,7 +149,7 @@ def test_a_description_that_cannot_be_read_is_named(tmp_path, stage, old, new):
     entry = run.find(stage, "description")
     entry.label = entry.label.replace(old, new)
     cause = f"the 'description' of '{stage or 'train'}' cannot be read"
-    with pytest.raises(ValueError, match=rf"changed, at offset \d+: .*{cause}"):
+    with pytest.warns(RuntimeWarning, match=rf"changed, at offset \d+: .*{cause}"):
         sa.diagnose(run.save(tmp_path))
 
 
@@ -165,9 +165,10 @@ def test_fields_and_measures_of_a_later_release_are_passed_over(tmp_path):
 def test_a_number_out_of_range_is_named(tmp_path, number):
     run = Run()
     run.find("consumer", "wait_time").histogram.sum = number
-    with pytest.raises(ValueError, match="the 'wait_time' of 'consumer' is out of range"):
-        sa.diagnose(run.save(tmp_path))
-    assert sa.diagnose(tmp_path, end_time=run.records[1].time).bottleneck.name == "Sleep"
+    with pytest.warns(RuntimeWarning, match="the 'wait_time' of 'consumer' is out of range"):
+        report = sa.diagnose(run.save(tmp_path))
+    assert report.bottleneck.name == "Sleep"
+    assert report.throughput == sa.diagnose(tmp_path, end_time=run.records[1].time).throughput
 
 
 def test_a_worker_and_a_step_that_took_no_time(tmp_path):
@@ -187,7 +188,7 @@ def test_a_later_format_asks_for_an_upgrade(tmp_path):
 
 def test_a_record_that_unpacks_past_the_limit_is_refused(tmp_path):
     with pytest.raises(ValueError, match="unpacks to over 64 MiB"):
-        sa.diagnose(Run().save(tmp_path, bytes(100 << 20)))
+        sa.diagnose(Run(EVENTS[:1]).save(tmp_path, bytes(100 << 20)))
 
 
 def format_2():

@@ -1,0 +1,131 @@
+"""Jobs that are killed, clocks that are set, and logdirs that are out of reach or were copied."""
+
+import shutil
+import signal
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+import statsagg as sa
+from statsagg._push import pusher
+from support.clock import near
+from support.events import scalars, values
+from support.scripts import run, start
+from support.tensorboard import wait_until
+
+NEVER = 1e6
+
+
+def paced_elements(secs):
+    while True:
+        time.sleep(secs["load"])
+        yield 0
+
+
+def take(elements, count, step_secs=0.01):
+    for _ in range(count):
+        next(elements)
+        time.sleep(step_secs)
+
+
+def test_a_logdir_that_cannot_be_made_is_tried_again(tmp_path):
+    (blocker := tmp_path / "runs").touch()
+    with pytest.warns(RuntimeWarning, match="stay in memory until the logdir can be made") as given:
+        watched = sa.watch(range(50), blocker / "job")
+        assert list(watched) == list(range(50))
+        with pytest.raises(NotADirectoryError):
+            watched.aggregator.flush()
+    assert len(given) == 1
+    blocker.unlink()
+    assert (
+        sa.diagnose(blocker).to_dict()["elements"]
+        == sa.diagnose(watched.aggregator).to_dict()["elements"]
+        > 0
+    )
+    watched.aggregator.close()
+
+
+def test_sigterm_loses_only_the_last_moments_and_finds_no_handler_of_ours(tmp_path):
+    script = """
+import statsagg as sa
+from statsagg._push import pusher
+pusher.LATEST_SECS = 0.05
+agg = sa.PushAggregator(logdir, 1e6)
+for count in (20, 300):
+    agg.flush()
+    agg.add_scalar("x", count)
+    list(sa.watch(range(count), aggregator=agg, name="train"))
+waits = agg.snapshot().histograms["train::consumer::wait_time"]
+print(signal.getsignal(signal.SIGTERM) == signal.SIG_DFL, waits.count, flush=True)
+time.sleep(60)
+"""
+    with start(script, tmp_path) as process:
+        untouched, elements = process.stdout.readline().split()
+        wait_until(lambda: sa.diagnose(tmp_path).to_dict()["elements"] == int(elements))
+        process.terminate()
+        assert (process.wait(), untouched) == (-signal.SIGTERM, "True")
+    assert sa.diagnose(tmp_path).to_dict()["elements"] == int(elements) > 300
+    assert [value for _, value in scalars(tmp_path, "x")] == [20, 300]
+
+
+def test_the_newest_totals_take_no_room_after_a_write(tmp_path, monkeypatch):
+    monkeypatch.setattr(pusher, "LATEST_SECS", 0.02)
+    with sa.PushAggregator(tmp_path, NEVER) as aggregator:
+        for number in range(3):
+            aggregator.add_scalar("x", number)
+            wait_until(lambda number=number: scalars(tmp_path, "x") == [(1, number)])
+    assert scalars(tmp_path, "x") == [(1, 2)]
+    assert ["tfevents" in path.name for path in tmp_path.iterdir()] == [True]
+
+
+def test_the_report_goes_on_after_the_clock_is_set_back(tmp_path, simulated, monkeypatch):
+    secs, real_time = {"load": 0.0001}, time.time
+    with sa.PushAggregator(tmp_path, NEVER) as aggregator:
+        elements = iter(sa.watch(paced_elements(secs), aggregator=aggregator))
+        take(elements, 100)
+        aggregator.add_scalar("x", 1)
+        aggregator.flush()
+        monkeypatch.setattr(time, "time", lambda: real_time() - 3600)
+        secs["load"] = 0.04
+        for _ in range(2):
+            take(elements, 200)
+            aggregator.flush()
+        live = sa.diagnose(aggregator).wait_fraction
+    assert sa.diagnose(tmp_path).wait_fraction == near(live) == pytest.approx(0.762, abs=0.002)
+    since_the_step = sa.diagnose(tmp_path, start_time=time.time() - 9)
+    assert since_the_step.wait_fraction == pytest.approx(0.8, abs=0.002)
+
+
+def test_what_copying_leaves_behind_is_passed_over(tmp_path, recwarn):
+    with sa.PushAggregator(tmp_path, NEVER) as aggregator:
+        list(sa.watch(range(50), aggregator=aggregator))
+    [file], before = tmp_path.iterdir(), values(tmp_path)
+    shutil.copy(file, tmp_path / f".{file.name}.Xb3k9Q")
+    Path(tmp_path, f"._{file.name}").write_bytes(b"\0\5\x16\7" + bytes(100))
+    for colon in ":\uf03a":
+        Path(f"{file}{colon}Zone.Identifier").write_text("[ZoneTransfer]\r\nZoneId=3\r\n")
+    assert values(tmp_path) == before
+    assert sa.diagnose(tmp_path).pipelines
+    assert not recwarn.list
+
+
+def test_our_threads_bring_no_warning_about_forking_and_hide_none(tmp_path):
+    script = """
+import statsagg as sa
+def warnings_at_forks():
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for _ in range(5):
+            loader.aggregator.flush()
+            os.waitpid(os.fork() or os._exit(0), 0)
+        warnings.warn("the job's own", DeprecationWarning)
+    return len(caught) - 1
+loader = sa.watch(range(100), logdir)
+list(loader)
+print(warnings_at_forks())
+threading.Thread(target=time.sleep, args=[60], daemon=True).start()
+print(warnings_at_forks())
+"""
+    assert run(script, tmp_path) == (0, f"0\n{5 * (sys.version_info >= (3, 12))}\n", "")
