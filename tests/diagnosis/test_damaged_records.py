@@ -4,6 +4,7 @@ import io
 import json
 import math
 import random
+import warnings
 import zlib
 from pathlib import Path
 
@@ -92,9 +93,14 @@ def change_a_field(run, rng):
 
 
 def shows_or_is_refused(folder, since=EVENTS[0].wall_time):
-    """True if it shows. Fails on any error that does not name the file."""
+    """True if it shows. Fails on any error or warning that does not name the file."""
     try:
-        reports = [sa.diagnose(folder, pipeline=name) for name in sa.diagnose(folder).pipelines]
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.filterwarnings("always", "statsagg")
+            names = sa.diagnose(folder).pipelines
+        if passed_over := [str(each.message) for each in caught if "is used" in str(each.message)]:
+            raise ValueError(passed_over[0])
+        reports = [sa.diagnose(folder, pipeline=name) for name in names]
         reports.append(sa.diagnose(folder, start_time=since))
     except ValueError as error:
         assert str(folder) in str(error)
