@@ -5,6 +5,7 @@ import multiprocessing
 import re
 import time
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -41,6 +42,7 @@ def test_each_call_covers_the_time_since_the_last(simulated):
         "input_pipeline/train/step_ms": near(9),
         "input_pipeline/train/startup_secs": 0,
         "input_pipeline/train/stage_ms/Map_load": near(27),
+        "input_pipeline/train/stage_ms/Range": pytest.approx(0, abs=1e-3),
     }
     assert watched.aggregator.metrics() == {}
     assert watched.aggregator.snapshot().histograms["train::consumer::step_time"].count == 149
