@@ -2,8 +2,7 @@
 
     python examples/other_pipelines.py
 
-`watch` sees such a pipeline from the outside. `stage` times the functions in it, on whichever
-thread or process the library runs them.
+`watch` finds the functions in each, and times them on whichever thread or process runs them.
 """
 
 import json
@@ -20,14 +19,12 @@ from absl import flags
 import statsagg as sa
 
 FILES, LINES = 8, 128
-grain_stats, hugging_face_stats = sa.PullAggregator(), sa.PullAggregator()
 
 
 def token_ids(text):
     return np.array([zlib.crc32(word.encode()) % 50_000 for word in text.split()])
 
 
-@sa.stage(aggregator=grain_stats)
 def parse(line):
     return json.loads(line)["text"]
 
@@ -38,15 +35,14 @@ def grain_pipeline(paths):
         grain.MapDataset.source(lines)
         .shuffle(seed=0)
         .map(parse)
-        .map(sa.stage(token_ids, aggregator=grain_stats))
+        .map(token_ids)
         .batch(16)
         .to_iter_dataset(grain.ReadOptions(num_threads=1, prefetch_buffer_size=4))
         .mp_prefetch(grain.MultiprocessingOptions(num_workers=1))
     )
-    return sa.watch(pipeline, aggregator=grain_stats, name="grain")
+    return sa.watch(pipeline, name="grain")
 
 
-@sa.stage(aggregator=hugging_face_stats)
 def tokenize(row):
     return {"ids": token_ids(row["text"])}
 
@@ -54,7 +50,7 @@ def tokenize(row):
 def hugging_face_pipeline(paths, cache):
     rows = datasets.IterableDataset.from_json(list(map(str, paths)), cache_dir=str(cache))
     pipeline = rows.map(tokenize, remove_columns="text").batch(16)
-    return sa.watch(pipeline, aggregator=hugging_face_stats, name="hugging_face")
+    return sa.watch(pipeline, name="hugging_face")
 
 
 def write_corpus(directory):
