@@ -2,10 +2,18 @@
 
 const POLL_MS = 2000;
 const LEAST_DRAG_PX = 4;
+const LEAST_SECS = 0.5;
+const PREFIX = "statsagg.";
+const WHOLE_RUN = { stretch: "", start: "", end: "" };
+// For each key: how far the stretch moves, in its own lengths, and how many times as long it gets.
+const MOVES = { ArrowLeft: [-0.5, 1], ArrowRight: [0.5, 1], "+": [0, 0.5], "=": [0, 0.5], "-": [0, 2] };
 
-const choice = { run: "", pipeline: "", stretch: "", start: "", end: "" };
+// Only what the user chose. Where it is empty, the server decides anew with each poll.
+const choice = { run: "", pipeline: "", compare: "", ...WHOLE_RUN };
+const shown = { run: "", pipeline: "", digest: "" };
+// What the user has opened, folded or picked inside the drawing, in the order that they did.
+const touched = new Map();
 const element = (id) => document.getElementById(id);
-let shownDigest = "";
 let latestRequest = 0;
 let timer;
 let dragging = false;
@@ -19,13 +27,28 @@ export async function render() {
     return;
   }
   followTheme();
-  element("run").onchange = (event) =>
-    choose({ run: event.target.value, pipeline: "", stretch: "" });
-  element("pipeline").onchange = (event) => choose({ pipeline: event.target.value });
-  element("stretch").onchange = (event) => choose({ stretch: event.target.value });
-  element("clear").onclick = () => choose({ stretch: "" });
+  element("run").onchange = ({ target }) => {
+    touched.clear();
+    choose({ run: target.value, pipeline: "", compare: "", ...WHOLE_RUN });
+  };
+  element("pipeline").onchange = ({ target }) => choose({ pipeline: target.value });
+  element("compare").onchange = ({ target }) => choose({ compare: target.value });
+  element("stretch").onchange = ({ target }) => choose({ ...WHOLE_RUN, stretch: target.value });
+  element("clear").onclick = () => {
+    element("stretch").focus();
+    choose(WHOLE_RUN);
+  };
+  element("zoom").onclick = ({ target }) => move(target.value);
   element("view").onpointerdown = dragOverChart;
-  refresh();
+  element("view").onclick = remember;
+  element("view").onkeydown = (event) => {
+    if (!event.target.matches(".chart") || event.ctrlKey || event.metaKey || event.altKey) return;
+    if (move(event.key)) event.preventDefault();
+  };
+  parent.addEventListener("hashchange", readAddress);
+  addEventListener("pagehide", () => parent.removeEventListener("hashchange", readAddress));
+  readAddress();
+  ask();
 }
 
 async function get(route) {
@@ -42,8 +65,35 @@ function followTheme() {
   copy();
 }
 
+// The choice lives in TensorBoard's address, as #statsagg&statsagg.run=...
+
+function readAddress() {
+  const given = new URLSearchParams(parent.location.hash.slice(1).replaceAll("+", "%2B"));
+  const before = JSON.stringify(choice);
+  for (const name in choice) choice[name] = given.get(PREFIX + name) ?? "";
+  if (JSON.stringify(choice) !== before) ask();
+}
+
+function addressOf(chosen) {
+  const theirs = parent.location.hash.slice(1).split("&").filter((part) => !part.startsWith(PREFIX));
+  const ours = Object.entries(chosen)
+    .filter(([, value]) => value !== "")
+    .map(([name, value]) => `${PREFIX}${name}=${encodeURIComponent(value)}`);
+  return new URL(`#${[...theirs, ...ours].join("&")}`, parent.location.href).href;
+}
+
+// Any choice is about the run in view, so that run is chosen with it.
 function choose(change) {
-  Object.assign(choice, change);
+  Object.assign(choice, { run: choice.run || shown.run }, change);
+  parent.history.replaceState(parent.history.state, "", addressOf(choice));
+  ask();
+}
+
+function pick(start, end) {
+  choose({ pipeline: choice.pipeline || shown.pipeline, stretch: "picked", start: `${start}`, end: `${end}` });
+}
+
+function ask() {
   element("stretch").value = choice.stretch;
   element("picked").hidden = element("clear").hidden = choice.stretch !== "picked";
   element("view").ariaBusy = "true";
@@ -55,38 +105,69 @@ async function refresh() {
   clearTimeout(timer);
   const request = ++latestRequest;
   const began = performance.now();
+  const query = new URLSearchParams({ ...choice, shownRun: shown.run, shownDigest: shown.digest });
   let answer;
   try {
-    answer = await (await get(`view?${new URLSearchParams({ ...choice, shownDigest })}`)).json();
+    answer = await (await get(`view?${query}`)).json();
   } catch (error) {
+    // The time in an address was not one.
+    if (error.message === "HTTP 400" && request === latestRequest) return choose(WHOLE_RUN);
     answer = { status: `No answer from TensorBoard (${error.message}). Trying again.` };
   }
   if (request !== latestRequest) return;
   // A job that is slow to diagnose is asked about less often.
   timer = setTimeout(poll, Math.max(POLL_MS, 4 * (performance.now() - began)));
-  element("status").textContent = answer.status;
+  // A new drawing would take away what the user is selecting.
+  const paused = Boolean(answer.html) && !getSelection().isCollapsed;
+  element("status").textContent = paused ? "Paused while text is selected" : answer.status;
+  element("status").classList.toggle("paused", paused);
   element("view").ariaBusy = "false";
-  if (answer.digest && !dragging) show(answer);
+  if (answer.digest && !dragging && !paused) show(answer);
 }
 
-// Waits while nobody looks, and while a new drawing would take away what the user is selecting.
+// Waits while nobody looks.
 function poll() {
   const seen = !document.hidden && frameElement?.checkVisibility({ visibilityProperty: true }) !== false;
-  if (seen && !dragging && getSelection().isCollapsed) refresh();
+  if (seen && !dragging) refresh();
   else timer = setTimeout(poll, POLL_MS / 4);
 }
 
 function show(answer) {
-  offer("run", answer.runs, answer.run);
-  offer("pipeline", answer.pipelines.map((name) => [name, name]), answer.pipeline);
-  if (answer.digest === shownDigest) return;
-  shownDigest = answer.digest;
+  const { run, pipeline, digest } = answer;
+  offer("run", answer.runs, run);
+  offer("pipeline", answer.pipelines.map((name) => [name, name]), pipeline);
+  offer("compare", answer.baselines.length ? [["", "Nothing"], ...answer.baselines] : [], choice.compare);
+  element("picked").textContent = answer.picked;
+  element("link").href = addressOf({ ...choice, run, pipeline });
+  if (digest !== shown.digest) swapIn(answer.html);
+  Object.assign(shown, { run, pipeline, digest });
+  element("zoom").hidden = !element("view").querySelector(".plot[data-start]");
+}
+
+function swapIn(html) {
   const view = element("view");
-  const open = view.querySelector("details[open]") !== null;
-  const scrolled = [...view.querySelectorAll(".scroll")].map((box) => box.scrollLeft);
-  view.innerHTML = answer.html;
-  view.querySelector("details")?.toggleAttribute("open", open);
-  view.querySelectorAll(".scroll").forEach((box, index) => (box.scrollLeft = scrolled[index] ?? 0));
+  const focusable = (id) => (element(id)?.matches("details") ? element(id).firstElementChild : element(id));
+  const focused = view.contains(document.activeElement) && document.activeElement.closest("[id]").id;
+  const scrolled = [...view.querySelectorAll(".scroll")].map((box) => [box.scrollLeft, box.scrollTop]);
+  view.innerHTML = html;
+  view.querySelectorAll(".chart").forEach((chart, index) => {
+    const ariaLabel = "Chart. The arrow keys move the diagnosed stretch, and plus and minus zoom.";
+    Object.assign(chart, { id: `chart-${index}`, tabIndex: 0, role: "group", ariaLabel });
+  });
+  for (const [id, state] of touched) Object.assign(element(id) ?? {}, state);
+  view.querySelectorAll(".scroll").forEach((box, index) => box.scrollTo(...(scrolled[index] ?? [0, 0])));
+  if (focused) focusable(focused)?.focus({ preventScroll: true });
+}
+
+// Browsers report the arrow keys on a radio button, and Enter on a summary, as clicks too.
+function remember({ target }) {
+  const details = target.closest("summary")?.parentElement;
+  if (details) touched.set(details.id, { open: !details.open });
+  if (!target.matches("input")) return;
+  const { start, end } = target.dataset;
+  if (start !== undefined) return start ? pick(start, end) : choose(WHOLE_RUN);
+  touched.delete(target.id);
+  touched.set(target.id, { checked: target.checked });
 }
 
 // Options are replaced only when they change, since that closes an open list.
@@ -98,13 +179,26 @@ function offer(name, options, chosen) {
     select.replaceChildren(...options.map(([value, label]) => new Option(label, value)));
   }
   if (select.value !== chosen) select.value = chosen;
-  choice[name] = chosen;
+}
+
+function move(key) {
+  const course = element("view").querySelector(".course[data-first]")?.dataset;
+  if (!course || !MOVES[key]) return false;
+  const [first, last] = [Number(course.first), Number(course.last)];
+  const now = choice.stretch === "picked" ? [choice.start, choice.end] : [course.from ?? first, course.to ?? last];
+  const [from, to] = now.map(Number);
+  const [shift, scale] = MOVES[key];
+  const length = Math.min(last - first, Math.max(LEAST_SECS, (to - from) * scale));
+  const middle = (from + to) / 2 + shift * length;
+  const start = Math.max(first, Math.min(last - length, middle - length / 2));
+  if (length < last - first || element("view").querySelector(".restart")) pick(start, start + length);
+  else choose(WHOLE_RUN);
+  return true;
 }
 
 function dragOverChart(down) {
   const plot = down.target.closest(".chart")?.querySelector(".plot");
-  if (!plot || down.button !== 0) return;
-  down.preventDefault();
+  if (!plot || down.button !== 0 || down.target.matches("label")) return;
   const { left, width } = plot.getBoundingClientRect();
   const along = (event) => Math.min(1, Math.max(0, (event.clientX - left) / width));
   const covered = (event) => [along(down), along(event)].sort((a, b) => a - b);
@@ -120,16 +214,12 @@ function dragOverChart(down) {
     plot.onpointermove = plot.onpointerup = plot.onpointercancel = null;
     dragging = false;
     brush.setAttribute("width", 0);
+    if (event.type === "pointercancel") return;
     const [from, to] = covered(event);
-    if (event.type === "pointercancel" || (to - from) * width < LEAST_DRAG_PX) return;
     const [first, last] = [Number(plot.dataset.start), Number(plot.dataset.end)];
-    const [start, end] = [from, to].map((share) => first + share * (last - first));
-    element("picked").textContent = `${elapsed(start - first)} to ${elapsed(end - first)}`;
-    choose({ stretch: "picked", start, end });
+    if ((to - from) * width >= LEAST_DRAG_PX) return pick(...[from, to].map((share) => first + share * (last - first)));
+    const isUnder = (box) => box.left - LEAST_DRAG_PX <= event.clientX && event.clientX <= box.right + LEAST_DRAG_PX;
+    const marks = [...plot.parentElement.querySelectorAll(".mark")];
+    marks.findLast((mark) => isUnder(mark.getBoundingClientRect()))?.firstElementChild.click();
   };
-}
-
-function elapsed(secs) {
-  const [size, unit] = secs >= 7200 ? [3600, "h"] : secs >= 120 ? [60, "min"] : [1, "s"];
-  return `${Number((secs / size).toPrecision(3))} ${unit}`;
 }

@@ -16,6 +16,7 @@ from statsagg._diagnosis import units
 from statsagg._diagnosis.compare import compare_models, earlier_launch
 from statsagg._diagnosis.comparison import Comparison
 from statsagg._diagnosis.diagnose import models_from_paths
+from statsagg._picture.page import comparison_page
 
 HELP = "say whether a change made a job faster, and where"
 _COLOURS = {"faster": "green", "went": "green", "slower": "red", "came": "red"}
@@ -51,6 +52,8 @@ def main(options: argparse.Namespace) -> int:
     if options.after is None and not earlier_launch(read[0], read[0]):
         raise ValueError(f"{options.before} holds one launch; give a second logdir to compare")
     change = compare_models(read[0], read[-1], options.pipeline, options.pipeline)
+    if options.html is not None:
+        options.html.write_text(comparison_page(change), encoding="utf-8")
     out = terminal.console(sys.stdout)
     if options.json:
         terminal.print_json(out, change.to_dict())

@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(options: argparse.Namespace) -> int:
     reports = read_reports(options.paths, options.pipeline, options.since, options.until)
     if options.html is not None:
-        options.html.write_text(report_page(reports), encoding="utf-8")
+        options.html.write_text(report_page(reports, ", ".join(options.paths)), encoding="utf-8")
     out = terminal.console(sys.stdout)
     if options.json:
         terminal.print_json(out, reports[0].to_dict())

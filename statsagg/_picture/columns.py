@@ -1,4 +1,4 @@
-"""Column charts: throughput against workers, ranks side by side, and workers side by side."""
+"""Column charts: throughput against workers, and ranks side by side."""
 
 import math
 from typing import Any, NamedTuple
@@ -48,21 +48,6 @@ def hosts(report: dict[str, Any]) -> list[Column]:
             "straggler" * host["straggler"],
         )
         for host in report["hosts"]
-    ]
-    return _compared(columns)
-
-
-def workers(report: dict[str, Any]) -> list[Column]:
-    most = max((worker["secs"] for worker in report["workers"]), default=0.0) or 1.0
-    columns = [
-        Column(
-            label := f"worker {worker['worker']}",
-            took := units.duration(worker["secs"]),
-            worker["secs"] / most,
-            f"{label} takes {took} for a batch",
-            "straggler" * worker["straggler"],
-        )
-        for worker in report["workers"]
     ]
     return _compared(columns)
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from statsagg._diagnosis import units
 from statsagg._diagnosis.model import PipelineModel
+from statsagg._picture.folds import Node
 from statsagg._schema.description import CONSUMER, Role
 
 
@@ -21,6 +22,10 @@ class Card(NamedTuple):
     stage: dict[str, Any] | None = None
     remark: str = ""
     """Why it has no share."""
+    within: tuple[Node, ...] = ()
+    """The containers that it lies in, from the outermost."""
+    leads: tuple[Node, ...] = ()
+    """Those of them that it comes first in. When one is folded, it takes this card's place."""
 
 
 @dataclass
@@ -31,14 +36,22 @@ class Chain:
     cards: list[Card] = field(default_factory=list)
 
 
-def diagram_of(report: dict[str, Any], stalled: bool) -> Chain:
+def diagram_of(report: dict[str, Any], nodes: list[Node], stalled: bool) -> Chain:
     blamed, measured = report["bottleneck"], bool(report["throughput"])
     ends: dict[str, Chain] = {}
+    containers = {
+        each.key: tuple(n for n in (*each.within, each) if n.is_container) for each in nodes
+    }
+    begun: set[Node] = set()
     for stage in report["stages"]:
         fed_by = [ends.pop(key) for key in stage["inputs"] if key in ends]
         is_blamed = blamed is not None and blamed["key"] == stage["key"]
         chain = ends[stage["key"]] = _merged(fed_by)
-        chain.cards.append(_stage_card(stage, measured, is_blamed))
+        within = containers.get(stage["key"], ())
+        leads = tuple(node for node in within if node not in begun)
+        begun.update(leads)
+        card = _stage_card(stage, measured, is_blamed)
+        chain.cards.append(card._replace(within=within, leads=leads))
 
     chain = _merged(list(ends.values()))
     if stalled:

@@ -1,13 +1,16 @@
-"""A report, a snapshot or an aggregator as a notebook cell's output."""
+"""A report, a comparison, a snapshot or an aggregator as a notebook cell's output."""
 
 import itertools
+import os
 
 from statsagg._core.pull import PullAggregator
 from statsagg._core.snapshot import Snapshot, contents_of
+from statsagg._diagnosis.comparison import Comparison
 from statsagg._diagnosis.from_snapshot import models_from_values
 from statsagg._diagnosis.report import Report, reports_on
+from statsagg._picture.comparison import sides_of
 from statsagg._picture.histograms import histogram_rows, readable
-from statsagg._picture.picture import picture_of, tone_of
+from statsagg._picture.picture import standalone_picture_of, tone_of
 from statsagg._picture.rendering import render
 
 _MOST_ROWS = 200
@@ -16,7 +19,10 @@ _MOST_VERDICTS = 10
 
 def draw(shown: object) -> str:
     if isinstance(shown, Report):
-        return render("notebook_report.html", picture=picture_of(shown))
+        picture = standalone_picture_of(shown)
+        return render("notebook_report.html", os.urandom(8).hex(), picture=picture)
+    if isinstance(shown, Comparison):
+        return render("notebook_comparison.html", sides=sides_of(shown))
     snapshot = shown.snapshot() if isinstance(shown, PullAggregator) else shown
     assert isinstance(snapshot, Snapshot)
     models = models_from_values(*contents_of(snapshot))

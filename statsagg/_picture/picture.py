@@ -1,57 +1,142 @@
 """Everything that the report's template draws."""
 
+import os
 from typing import Any, NamedTuple
 
-from statsagg._core.series import Progress
+from statsagg._diagnosis import dates
+from statsagg._diagnosis.figures import stall_figures
+from statsagg._diagnosis.from_logdir import points_of
 from statsagg._diagnosis.judgement import State
 from statsagg._diagnosis.model import PipelineModel
 from statsagg._diagnosis.report import Report, judgements_of
+from statsagg._diagnosis.tree import stage_tree
 from statsagg._picture import columns
+from statsagg._picture.axis import Axis, Stretch
 from statsagg._picture.columns import Column
 from statsagg._picture.diagram import Chain, diagram_of, threads_of
-from statsagg._picture.timeline import Stretch, Timeline, timeline_of
+from statsagg._picture.folds import Node, nodes_of
+from statsagg._picture.lines import Inside, insides_of
+from statsagg._picture.marks import Mark, change_between, marks_of, report_between, stalls_of
+from statsagg._picture.timeline import Timeline, axis_of, course_of, parts_of, timeline_of
+from statsagg._picture.workers import Workers, workers_of
+from statsagg._schema.places import job_of_run
 
 _TONES = {State.FED: "good", State.TOO_LITTLE_DATA: "unknown"}
 
 
 class Picture(NamedTuple):
     report: dict[str, Any]
+    run: str
     tone: str
     stalled: bool
+    notes: list[str]
     diagram: Chain
     threads: dict[str, str]
     """What runs each group's stages, in words."""
+    nodes: list[Node]
+    insides: list[Inside]
+    opened: str
+    """The key of the one that shows at first."""
+    stalls: list[dict[str, Any]]
     timeline: Timeline | None
+    window: Stretch | None
+    """The times that were asked for."""
+    frame: Stretch | None
+    """The part of the timeline that is diagnosed, unless all of it is."""
+    marks: list[Mark]
     what_if: list[Column]
     hosts: list[Column]
-    workers: list[Column]
+    workers: Workers | None
+    closer: "dict[Mark, Picture] | None" = None
+    """Where no server answers a click: the diagnoses of marks, made beforehand."""
+    parts: tuple[Timeline, ...] = ()
+    """Likewise, the timeline zoomed in."""
 
 
-def picture_of(report: Report, stretch: Stretch | None = None) -> Picture:
-    """`stretch` is the part of the timeline to mark as diagnosed."""
-    (found, of_hosts), plain = judgements_of(report), report.to_dict()
-    others = [other.model.timeline for other in of_hosts if other is not found]
+def picture_of(report: Report, whole: Report | None = None) -> Picture:
+    """If `report` is on a stretch, `whole` is on the run, and its marks are shown."""
+    (found, _), plain = judgements_of(report), report.to_dict()
+    model, nodes = found.model, nodes_of(stage_tree(found, report.stages), plain)
+    insides = insides_of(model, nodes)
+    frame, axis = _frame_of(model), axis_of(course_of(model))
+    if axis and frame:
+        asked = model.window or frame
+        axis = axis.around(min(*asked, *frame), max(*asked, *frame), 0.3 if model.window else 0.1)
+    marked = [whole or report]
+    if whole and model.launches and model.diagnosed is not model.launches[-1]:
+        marked.append(report)
     return Picture(
         report=plain,
+        run=run_of(model.job),
         tone=tone_of(report),
         stalled=found.state is State.STALL,
-        diagram=diagram_of(plain, stalled=found.state is State.STALL),
-        threads=threads_of(found.model),
-        timeline=timeline_of(_with_stall(found.model), others, plain["unit"], stretch),
+        notes=[*_on_restart(model), *plain["notes"]],
+        diagram=diagram_of(plain, nodes, stalled=found.state is State.STALL),
+        threads=threads_of(model),
+        nodes=nodes,
+        insides=insides,
+        opened=_worth_opening(report, insides),
+        stalls=[stall_figures(each) for each in stalls_of(model)],
+        timeline=axis and _timeline(report, axis),
+        window=model.window,
+        frame=frame,
+        marks=marks_of(marked, axis) if axis else [],
         what_if=columns.what_if(plain),
         hosts=columns.hosts(plain),
-        workers=columns.workers(plain),
+        workers=workers_of(model, plain, axis),
     )
+
+
+def standalone_picture_of(report: Report) -> Picture:
+    """For a file or a notebook."""
+    picture, closer = picture_of(report), {}
+    if picture.timeline is None:
+        return picture._replace(closer={})
+    for mark in (mark for mark in picture.marks if mark.prominent):
+        try:
+            if part := report_between(report, *mark.stretch):
+                closer[mark] = picture_of(part)._replace(marks=[], closer={})
+        except (OSError, ValueError):  # A notebook may draw a report after its logdir has gone.
+            break
+    axis, course = picture.timeline.axis, course_of(judgements_of(report)[0].model)
+    parts = (timeline_of(course, [], picture.report["unit"], p) for p in parts_of(course, axis))
+    return picture._replace(closer=closer, parts=tuple(parts))
 
 
 def tone_of(report: Report) -> str:
     return "bad" if report.findings else _TONES.get(judgements_of(report)[0].state, "bad")
 
 
-def _with_stall(model: PipelineModel) -> tuple[Progress, ...]:
-    """A logdir's timeline goes on through a stall. An aggregator's ends at the last element."""
-    points, stalled = model.timeline, model.stalled_secs
-    if not points or stalled < 1 or points[-1].wait_secs > model.wait_secs + stalled / 2:
-        return points
-    last = points[-1]
-    return *points, last._replace(time=last.time + stalled, wait_secs=last.wait_secs + stalled)
+def run_of(job: str) -> str:
+    """The name of the folder that the user gave as a logdir."""
+    return job and os.path.basename(job_of_run(os.path.abspath(job).replace(os.sep, "/")))
+
+
+def _timeline(report: Report, axis: Axis) -> Timeline:
+    found, of_hosts = judgements_of(report)
+    others = [course_of(other.model) for other in of_hosts if other is not found]
+    return timeline_of(course_of(found.model), others, found.model.unit, axis)
+
+
+def _worth_opening(report: Report, insides: list[Inside]) -> str:
+    named = [each.stage for each in report.findings[:1]]
+    named += [report.bottleneck.name] if report.bottleneck else []
+    return next((i.key for name in named for i in insides if i.name == name and i.spots), "")
+
+
+def _frame_of(model: PipelineModel) -> Stretch | None:
+    if model.window is None and len(model.launches) < 2:
+        return None
+    points = points_of(model)
+    return points[0].time, points[-1].time
+
+
+def _on_restart(model: PipelineModel) -> list[str]:
+    """The diagnosis of a stretch has a note of its own."""
+    if model.window is not None or len(model.launches) < 2:
+        return []
+    earlier, later = model.launches[-2:]
+    return [
+        f"{change_between(earlier, later)} at {dates.stamp(later.start_time)}. "
+        "Only what came after that is diagnosed."
+    ]

@@ -1,8 +1,8 @@
 """Wait share and throughput over time, from running totals. Positions run from 0 to 1."""
 
+import bisect
 import itertools
 import math
-import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -10,14 +10,15 @@ import numpy as np
 
 from statsagg._core.series import Progress
 from statsagg._diagnosis import units
+from statsagg._diagnosis.model import PipelineModel
+from statsagg._picture.axis import Axis, Tick
 from statsagg_writers.buckets import Floats
 
-Stretch = tuple[float, float]
-Tick = tuple[float, str]
+Course = Sequence[Sequence[Progress]]
+"""One host's totals in each launch."""
 
 _MOST_PERIODS = 200
-_TICK_SECS = (0.01, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800)
-_TICK_HOURS = (1, 2, 3, 6, 12, 24, 48, 120, 240)
+_MOST_PARTS, _LEAST_PARTS = 48, 4
 
 
 class Plot(NamedTuple):
@@ -37,64 +38,90 @@ class Period(NamedTuple):
 
 
 class Timeline(NamedTuple):
-    start: float
-    end: float
-    began: str
-    ticks: list[Tick]
+    axis: Axis
     wait: Plot
     throughput: Plot
     periods: list[Period]
-    diagnosed: Stretch | None
 
 
-def timeline_of(
-    points: Sequence[Progress],
-    others: Sequence[Sequence[Progress]],
-    unit: str,
-    stretch: Stretch | None,
-) -> Timeline | None:
+def course_of(model: PipelineModel) -> Course:
+    """A logdir's goes on through a stall. An aggregator's ends at the last element."""
+    if model.launches:
+        return [[Progress(each.start_time, 0, 0.0, 0.0), *each.progress] for each in model.launches]
+    points, stalled = model.timeline, model.stalled_secs
+    if not points or stalled < 1 or points[-1].wait_secs > model.wait_secs + stalled / 2:
+        return [points] if points else []
+    last = points[-1]
+    return [(*points, last._replace(time=last.time + stalled, wait_secs=last.wait_secs + stalled))]
+
+
+def axis_of(course: Course) -> Axis | None:
     """None if there are too few points to show a course."""
-    times = np.unique([point.time for point in points])
-    if len(times) < 3:
-        return None
+    times = {point.time for points in course for point in points}
+    return Axis(min(times), max(times), min(times), max(times)) if len(times) > 2 else None
+
+
+def parts_of(course: Course, axis: Axis) -> list[Axis]:
+    """Closer views that cover the axis, if it has more points than one chart can tell apart."""
+    count = math.ceil(len(_times_in(course, axis)) / _MOST_PERIODS)
+    if count < 2:
+        return []
+    edges = np.linspace(axis.start, axis.end, 1 + min(_MOST_PARTS, max(_LEAST_PARTS, count)))
+    return [axis._replace(start=a, end=b) for a, b in itertools.pairwise(edges.tolist())]
+
+
+def timeline_of(course: Course, others: Sequence[Course], unit: str, axis: Axis) -> Timeline:
+    times = _times_in(course, axis)
     # Periods of one or two elements would show chance, not the pace. The last may be a stall.
-    most = min(_MOST_PERIODS, max(8, points[-1].elements // 4))
-    times = np.union1d(times[:: math.ceil(len(times) / most)], times[-2:])
-    start, end = float(times[0]), float(times[-1])
-    edges = (times - start) / (end - start)
-    waits, rates = _rates(points, times)
+    elements = sum(points[-1].elements for points in course) * len(times) // sum(map(len, course))
+    stride = math.ceil(len(times) / min(_MOST_PERIODS, max(8, elements // 4)))
+    breaks = np.clip([points[i].time for points in course for i in (0, -1)], axis.start, axis.end)
+    times = np.unique([*times[::stride], *times[-2:], *breaks[-_MOST_PERIODS:]])
+    edges = (times - axis.start) / (axis.end - axis.start)
+    waits, rates = _rates(course, times)
     other_waits, other_rates = _medians([_rates(other, times) for other in others if other])
-    top = _round_up(float(np.nanmax([0.0, *rates, *other_rates])))
+    top = round_up(float(np.nanmax([0.0, *rates, *other_rates])))
     periods = [
         Period(
             edges[i],
             edges[i + 1] - edges[i],
-            f"After {units.duration(times[i + 1] - start)}: waiting {units.percent(waits[i])}, "
+            f"{axis.between(times[i], times[i + 1])}: waiting {units.percent(waits[i])}, "
             f"{units.rate(rates[i], unit)}",
         )
         for i in np.flatnonzero(~np.isnan(waits))
     ]
-    left, right = np.clip((np.array(stretch or (start, end)) - start) / (end - start), 0, 1)
     return Timeline(
-        start=start,
-        end=end,
-        began=time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(start)),
-        ticks=_time_ticks(end - start),
-        wait=_plot(edges, waits, other_waits, 1.0, units.percent),
-        throughput=_plot(edges, rates, other_rates, top, units.number),
+        axis=axis,
+        wait=plot_of(edges, waits, other_waits, 1.0, units.percent),
+        throughput=plot_of(edges, rates, other_rates, top, units.number),
         periods=periods,
-        diagnosed=(left, right) if stretch else None,
     )
 
 
-def _rates(points: Sequence[Progress], times: Floats) -> Floats:
+def _place(points: Sequence[Progress], time: float) -> int:
+    return bisect.bisect_left(points, time, key=lambda point: point.time)
+
+
+def _times_in(course: Course, axis: Axis) -> Floats:
+    inside = (points[_place(points, axis.start) : _place(points, axis.end)] for points in course)
+    return np.unique([axis.start, axis.end, *(point.time for each in inside for point in each)])
+
+
+def _rates(course: Course, times: Floats) -> Floats:
     """Wait share and throughput between each two times, or NaN where the loop did not run."""
-    at, *totals = np.array(points).T
-    totals[0] = (totals[0] - 1).clip(0)  # The step on the latest element has not ended.
-    elements, wait, step = (np.diff(np.interp(times, at, total)).clip(0) for total in totals)
+    elements, wait, step = np.sum([np.diff(_totals(each, times)).clip(0) for each in course], 0)
     # A short wait with no step beside it says nothing of shares or rates.
     ran = np.where((step > 0) | (wait > np.diff(times) / 4), wait + step, np.nan)
     return np.array([wait / ran, elements / ran])
+
+
+def _totals(points: Sequence[Progress], times: Floats) -> Floats:
+    if len(points) > 2 * len(times):  # A week of many ranks has too many points to read them all.
+        after = {min(len(points) - 1, max(1, _place(points, time))) for time in times.tolist()}
+        points = [points[index] for index in sorted(after | {index - 1 for index in after})]
+    at, *totals = np.array(points).T
+    totals[0] = (totals[0] - 1).clip(0)  # The step on the latest element has not ended.
+    return np.array([np.interp(times, at, total) for total in totals])
 
 
 def _medians(rates: list[Floats]) -> Floats:
@@ -105,22 +132,13 @@ def _medians(rates: list[Floats]) -> Floats:
     return np.where(some_ran, np.nanmedian(np.where(some_ran, stacked, 0), axis=0), np.nan)
 
 
-def _round_up(value: float) -> float:
+def round_up(value: float) -> float:
     """The top of an axis, which halves to a round number."""
     decade = 10.0 ** math.floor(math.log10(value or 1.0))
     return next(top * decade for top in (1, 1.6, 2, 3, 4, 6, 8, 10, 16) if top * decade >= value)
 
 
-def _time_ticks(span: float) -> list[Tick]:
-    steps = (*_TICK_SECS, *(3600 * hours for hours in _TICK_HOURS))
-    step = next((step for step in steps if span / step <= 6), 86400 * math.ceil(span / 86400 / 6))
-    size, unit = next(
-        pair for pair in ((3600, "h"), (60, "min"), (1, "s")) if pair[0] <= max(1, step)
-    )
-    return [(i * step / span, f"{i * step / size:g} {unit}") for i in range(int(span / step) + 1)]
-
-
-def _plot(
+def plot_of(
     edges: Floats, values: Floats, others: Floats, top: float, label: Callable[[float], str]
 ) -> Plot:
     runs = _runs(edges, values / top)

@@ -1,15 +1,20 @@
 """Groups TensorBoard's runs into jobs, and follows the records of one."""
 
+import contextlib
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tensorboard import plugin_util
 
-from statsagg._diagnosis.record_index import History, RecordIndex
+from statsagg._diagnosis.from_logdir import lineage, models_from_histories
+from statsagg._diagnosis.model import PipelineModel
+from statsagg._diagnosis.record_index import RecordIndex
+from statsagg._diagnosis.report import Report, reports_on
 from statsagg._formats import record
 from statsagg._schema.places import job_of_run
-from statsagg_writers.reader import own_event_files
+from statsagg_writers import as_logdir
+from statsagg_writers.reader import run_files
 
 
 class Job(NamedTuple):
@@ -29,7 +34,7 @@ def find_jobs(context: Any, environ: dict[str, Any]) -> dict[str, Job]:
     jobs: dict[str, Job] = {}
     for run, markers in sorted(marked.items()):
         name = job_of_run(run.replace(os.sep, "/"))
-        directory = paths.get(run) or os.path.join(os.path.expanduser(context.logdir), run)
+        directory = paths.get(run) or os.path.join(context.logdir, run).removesuffix("/.")
         began = max(marker.max_wall_time or 0.0 for marker in markers.values())
         known = jobs.get(name, Job([], began))
         jobs[name] = Job([*known.directories, directory], max(began, known.began))
@@ -41,16 +46,28 @@ class Follower:
 
     def __init__(self) -> None:
         self._index = RecordIndex()
-        self.state: tuple[tuple[Path, int, int], ...] = ()
-        """Changes whenever a file does."""
-        self.histories: list[History] = []
+        self.state: tuple[tuple[Path, int, int, int], ...] = ()
+        """Changes whenever a file does. It is empty if there are none."""
+        self.models: list[PipelineModel] = []
+        """Of the whole run."""
 
     def update(self, job: Job) -> None:
-        files = [file for run in job.directories for file in own_event_files(Path(run))]
-        state = tuple((file, (status := file.stat()).st_ino, status.st_size) for file in files)
-        if state != self.state:
-            self._index.update(files, lambda share: None)
-            self.state, self.histories = state, self._index.histories()
+        state = []
+        for file in (file for run in job.directories for file in run_files(as_logdir(run))):
+            with contextlib.suppress(FileNotFoundError):
+                state.append((file, (now := file.stat()).st_ino, now.st_size, now.st_mtime_ns))
+        if tuple(state) != self.state:
+            self._index.update([file for file, *_ in state], lambda share: None)
+            self.models, self.state = models_from_histories(self._index.histories()), tuple(state)
+
+    def report(self, pipeline: str) -> Report:
+        """On that pipeline, or on the main one if there is none of that name."""
+        main = next(reports_on(self.models))
+        names = [name for name in main.pipelines if name == pipeline]
+        names += (name for name in main.pipelines if lineage(name) == lineage(pipeline))
+        if not names or names[0] == main.pipeline:
+            return main
+        return next(reports_on(self.models, names[0]))
 
     @property
     def damage(self) -> list[str]:

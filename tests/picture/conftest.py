@@ -1,11 +1,18 @@
 import os
+import re
 import shutil
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from statsagg._picture.page import report_page
+
 expect.set_options(timeout=60_000)
 _BROWSERS = ["chromium", "chromium-browser", "google-chrome"]
+_POLL_SOONER = """if (location.pathname.includes("plugin")) {
+    const wait = setTimeout;
+    window.setTimeout = (callback, ms) => wait(callback, ms / 8);
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -25,6 +32,7 @@ def page(browser):
     """A laptop's window. A console error, a dialog or a request to another host fails the test."""
     page = browser.new_page(viewport={"width": 1280, "height": 800})
     page.set_default_timeout(60_000)
+    page.add_init_script(_POLL_SOONER)
     faults = []
 
     def on_console(message):
@@ -42,3 +50,17 @@ def page(browser):
     yield page
     page.close()
     assert not faults
+
+
+@pytest.fixture
+def show(page, tmp_path):
+    """Opens the HTML file of some reports."""
+
+    def show(*reports):
+        file = tmp_path / "report.html"
+        file.write_text(report_page(reports), encoding="utf-8")
+        page.goto(file.as_uri())
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+        assert not re.search(r"\b(None|nan|inf)\b", page.inner_text("main"))
+
+    return show

@@ -16,23 +16,12 @@ import statsagg as sa
 from statsagg._core.series import Progress
 from statsagg._diagnosis.report import reports_on
 from statsagg._picture.page import report_page
-from support.pictures import AWKWARD_NAMES, consume, is_dark, planted
+from support.pictures import AWKWARD_NAMES, boxes, consume, is_dark, planted, texts
+from support.runs import MIDNIGHT
 from support.tensorboard import wait_until
 from support.work import Sleep, nap
 
 PROFILES = Path(__file__).parents[1] / "data" / "xplane"
-
-
-@pytest.fixture
-def show(page, tmp_path):
-    def show(*reports):
-        file = tmp_path / "report.html"
-        file.write_text(report_page(reports), encoding="utf-8")
-        page.goto(file.as_uri())
-        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-        assert not re.search(r"\b(None|nan|inf)\b", page.inner_text("main"))
-
-    return show
 
 
 @pytest.fixture(scope="module")
@@ -49,14 +38,6 @@ def report():
     return sa.diagnose(watched.aggregator)
 
 
-def texts(page, selector):
-    return [" ".join(text.split()) for text in page.locator(selector).all_text_contents()]
-
-
-def boxes(page, selector):
-    return page.locator(selector).evaluate_all("all => all.map(e => e.getBoundingClientRect())")
-
-
 def assert_apart_and_in_view(cards):
     assert all(0 <= card["left"] < card["right"] <= 1280 for card in cards)
     for a, b in itertools.combinations(cards, 2):
@@ -71,6 +52,7 @@ def test_says_what_the_report_says(page, show, report):
     names = ["Range", "keep", "decode", "Prefetch", "Take"]
     assert texts(page, ".card .name") == [*names, "Consumer's step"]
     assert texts(page, ".stages .name") == names
+    assert "include the stages nested in it" in page.inner_text(".panel:has(.stages)")
     assert texts(page, ".card:has(.flag) .name") == texts(page, "tr:has(.flag) .name") == ["decode"]
     assert re.search(r"drops 2[56]%", texts(page, ".card")[1])
     assert "% full" in texts(page, ".card")[3]
@@ -154,13 +136,19 @@ class UnevenShards(torch.utils.data.Dataset):
         return index
 
 
-def test_a_slow_worker_is_marked(page, show):
+def test_a_slow_worker_is_marked_and_each_is_drawn_over_time(page, show, tmp_path):
     loader = torch.utils.data.DataLoader(
         UnevenShards(), num_workers=2, collate_fn=len, multiprocessing_context="fork"
     )
-    loader = sa.watch(loader)
-    list(loader)
-    show(sa.diagnose(loader.aggregator))
+    with sa.PushAggregator(tmp_path / "run", 1e6) as aggregator:
+        for index, _ in enumerate(sa.watch(loader, aggregator=aggregator)):
+            if index % 8 == 7:
+                aggregator.flush()
+    show(sa.diagnose(tmp_path / "run"))
+    assert texts(page, ".workers .label") == ["worker 0", "worker 1", "main process"]
+    assert texts(page, ".workers td:nth-child(3)") == ["12", "12", ""]
+    for kind, count in ("throughput", 2), ("memory", 3):
+        assert sum(box["height"] > 1 for box in boxes(page, f".spark.{kind} .area")) == count
     assert texts(page, ".workers .straggler .label") == ["worker 1"]
     assert texts(page, ".threads")[0] == "2 workers"
     assert "num_workers=2" in texts(page, ".settings code")
@@ -215,20 +203,20 @@ def with_timeline(report, points):
 
 def test_charts_show_each_period_and_leave_a_gap_where_nothing_ran(page, show, report):
     totals = [(0, 0, 0, 0), (600, 6001, 0, 600), (1200, 6001, 0, 600), (1800, 7501, 450, 750)]
-    show(with_timeline(report, (Progress(1e9 + time, *rest) for time, *rest in totals)))
+    show(with_timeline(report, (Progress(MIDNIGHT + time, *rest) for time, *rest in totals)))
     assert texts(page, ".waiting .period") == [
-        "After 10 min: waiting 0%, 10 elements/s",
-        "After 30 min: waiting 75%, 2.5 elements/s",
+        "00:00:00 to 00:10:00: waiting 0%, 10 elements/s",
+        "00:20:00 to 00:30:00: waiting 75%, 2.5 elements/s",
     ]
     plot, area = boxes(page, ".waiting .plot, .waiting .area")
     assert area["height"] / plot["height"] == pytest.approx(0.75, abs=0.01)
-    assert texts(page, ".waiting text:not(.y)")[-1] == "30 min"
+    assert texts(page, ".waiting text:not(.y)") == ["Mar 01", "00:10", "00:20", "00:30"]
 
 
 def test_long_steps_draw_as_a_steady_pace(report):
     steps = (Progress(1e9 + 2 * (n + 1), n + 1, 0.02 * (n + 1), 1.98 * n) for n in range(5))
     html = report_page([with_timeline(report, [Progress(1e9, 0, 0.0, 0.0), *steps])])
-    assert set(re.findall(r"<title>After .*?: (.*?)<", html)) == {"waiting 1.0%, 0.5 elements/s"}
+    assert set(re.findall(r"<title>\S+ s to .*?: (.*?)<", html)) == {"waiting 1.0%, 0.5 elements/s"}
 
 
 _amounts = st.just(0.0) | st.floats(1e-6, 1e7)

@@ -12,16 +12,11 @@ from playwright.sync_api import expect
 
 import statsagg as sa
 from support.events import record_times
-from support.pictures import AWKWARD_NAMES, consume, is_dark, planted
+from support.pictures import AWKWARD_NAMES, consume, drag, is_dark, open_tab, planted
 from support.tensorboard import serve, wait_until
 from support.work import nap
 
 SCRIPT = AWKWARD_NAMES[0]
-
-
-def open_tab(page, url):
-    page.goto(f"{url}/#statsagg")
-    return page.frame_locator("iframe")
 
 
 def view(board, prefix="", **choice):
@@ -58,17 +53,6 @@ def training(directory, delays):
 
 def wait_until_drawn(plot, until):
     wait_until(lambda: float(plot.get_attribute("data-end")) >= until)
-
-
-def drag(page, plot, start, end):
-    """Between two times."""
-    box = wait_until(plot.bounding_box)
-    first, last = plot.evaluate("plot => [+plot.dataset.start, +plot.dataset.end]")
-    left, right = (box["x"] + box["width"] * (t - first) / (last - first) for t in (start, end))
-    page.mouse.move(left, box["y"] + 20)
-    page.mouse.down()
-    page.mouse.move(right, box["y"] + 20)
-    page.mouse.up()
 
 
 @pytest.mark.parametrize("load_fast", [True, False], ids=["rust", "python"])
@@ -205,7 +189,7 @@ def test_logdir_spec_and_path_prefix(page, logdir):
         tab.locator("#run").select_option("local")
         expect(tab.locator(".ranks .straggler .label")).to_have_text("rank 1")
         tab.locator("#run").select_option("far")
-        expect(tab.locator("#view")).to_contain_text("not on a local disk")
+        expect(tab.locator(".card.bottleneck .name")).to_have_text("augment")
 
 
 def test_tensorboards_start_does_not_import_statsagg():

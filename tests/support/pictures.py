@@ -2,6 +2,7 @@
 
 import statsagg as sa
 from support.clock import simulated_time
+from support.tensorboard import wait_until
 from support.work import Sleep, nap
 
 AWKWARD_NAMES = ["<script>alert(1)</script>", "__init__", "a|b", "[red]x", '"><img src=x> &amp;']
@@ -23,3 +24,27 @@ def consume(dataset, count, step_secs=0.001, **options):
 def is_dark(locator):
     colour = locator.evaluate("element => getComputedStyle(element).backgroundColor")
     return max(map(int, colour.removeprefix("rgb(").removesuffix(")").split(","))) < 80
+
+
+def texts(page, selector):
+    return [" ".join(text.split()) for text in page.locator(selector).all_text_contents()]
+
+
+def boxes(page, selector):
+    return page.locator(selector).evaluate_all("all => all.map(e => e.getBoundingClientRect())")
+
+
+def open_tab(page, url):
+    page.goto(f"{url}/#statsagg")
+    return page.frame_locator("iframe")
+
+
+def drag(page, plot, start, end):
+    """Between two times."""
+    box = wait_until(plot.bounding_box)
+    first, last = plot.evaluate("plot => [+plot.dataset.start, +plot.dataset.end]")
+    left, right = (box["x"] + box["width"] * (t - first) / (last - first) for t in (start, end))
+    page.mouse.move(left, box["y"] + 20)
+    page.mouse.down()
+    page.mouse.move(right, box["y"] + 20)
+    page.mouse.up()
