@@ -9,10 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import statsagg as sa
-from benchmarks.weeks import Planted, Week
 from statsagg._cli.main import main
 from statsagg._core.series import Progress
-from statsagg._diagnosis.from_logdir import models_from_histories
 from statsagg._diagnosis.model import StallModel
 from statsagg._diagnosis.report import reports_on
 from statsagg._picture.axis import Axis
@@ -113,19 +111,17 @@ def test_a_stall_is_marked_with_its_stack(page, show, model):
     assert page.locator(".closer .source:visible").all_text_contents() == [SOURCE, "blur(x)"]
 
 
-def test_a_week_zooms_and_its_slow_stretch_is_diagnosed(page, show):
-    week = Week(np.random.default_rng(1), [Planted(5000, 5010, "decode", 6.0)])
-    show(*reports_on(models_from_histories([week.history()])))
-    page.locator(".waiting .mark.slow label").first.click()
-    assert texts(page, ".closer .card.bottleneck .name:visible") == ["decode"]
-    page.keyboard.press("ArrowLeft")
-    assert page.locator(".closer:visible").count() == 0
-
-    along = (week.times[5005] - week.times[0]) / (week.times[-1] - week.times[0])
+def test_ten_minutes_can_be_seen_in_a_week(page, show, model):
+    minutes = range(7 * 24 * 60)
+    points = tuple(Progress(MIDNIGHT + 60 * n, 60 * n, 6.0 * n, 54.0 * n) for n in minutes)
+    stall = StallModel(Stall(points[5000].time, "load", 1, 77, Site("load"), LINES), 600.0, False)
+    show(*reports_on([replace(model, timeline=points, stalls=(stall,))]))
     plot = boxes(page, ".waiting .plot")[0]
-    page.mouse.click(plot["left"] + along * plot["width"], plot["top"] + 30)
+    page.mouse.click(plot["left"] + 5005 / len(minutes) * plot["width"], plot["top"] + 30)
     far, near = (boxes(page, f"{where} .mark:visible")[0] for where in (".course", ".zoomed"))
     assert far["width"] < 3 < 15 < near["width"]
+    page.keyboard.press("ArrowLeft")
+    assert texts(page, ".zoomed .aside:visible")[0].startswith("Mar 04 04:59")
 
 
 def test_the_file_of_a_rerun_names_it_frames_it_and_keeps_the_launch_before(page, show, rerun):
@@ -136,6 +132,8 @@ def test_the_file_of_a_rerun_names_it_frames_it_and_keeps_the_launch_before(page
     assert frame["width"] / plot["width"] == pytest.approx(4 / 9, abs=0.02)
     page.get_by_role("radio", name="Restart").click()
     assert texts(page, ".card.bottleneck .name:visible") == ["read", "decode"]
+    page.keyboard.press("ArrowLeft")
+    assert texts(page, ".card.bottleneck .name:visible") == ["decode"]
 
 
 def test_a_report_is_drawn_after_its_logdir_has_gone(rerun, tmp_path):

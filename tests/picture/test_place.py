@@ -122,7 +122,7 @@ def test_a_live_job_is_followed_through_validation_selecting_and_deletion(page, 
         shutil.rmtree(run)
         wait_until(lambda: len(board.get_json("data/plugin/statsagg/view")["runs"]) == 2)
         expect(tab.locator("#view h2")).to_have_text("The files of live have been deleted or moved")
-        with pytest.warns(RuntimeWarning, match="statsagg"):
+        with pytest.warns(RuntimeWarning, match="deleted"):
             go_on(40)
         expect(bottleneck(tab)).to_have_text("augment")
     shutil.rmtree(run)
