@@ -15,6 +15,7 @@ TOPICS = [
     "soak",
     "predictions",
     "real_predictions",
+    "libraries",
     "lines",
     "casebook.runner",
     "slowdowns",

@@ -24,7 +24,7 @@ _PREFETCH = "grain._src.python.dataset.transformations.prefetch"
 _PROCESSES = "grain._src.python.dataset.transformations.process_prefetch"
 _ROLES = {"_map_fn": Role.TRANSFORM, "_filter_fn": Role.FILTER, "_batch_fn": Role.COLLATE}
 _METHODS = ("map", "random_map", "np_random_map", "map_with_index", "filter", "flat_map")
-_THREADS = "ReadOptions(num_threads={})"
+_ROOM = 8  # No more further threads than this are advised at once.
 _WORKERS = "mp_prefetch(MultiprocessingOptions(num_workers={}))"
 _ITERATOR = "Its stages are not seen from an iterator: watch the Grain dataset or DataLoader."
 
@@ -72,7 +72,7 @@ class _Walk:
             return
         self._seen.add(id(dataset))
         held = attributes_of(dataset)
-        parents = [*held["_parents"]]
+        parents = [*held.get("_parents", ())]
         if type(held.get("_datasets")) in (list, tuple):
             parents += [each for each in held["_datasets"] if _is_dataset(each)]
         if is_a(dataset, _PREFETCH, "PrefetchIterDataset"):
@@ -88,6 +88,8 @@ class _Walk:
             self._visit(source)
         elif source is not None:
             self._add_source(source)
+        if not type(dataset).__module__.startswith("grain."):
+            self._add_source(dataset)
         for name, role in _ROLES.items():
             for function in _users_own(held.get(name)):
                 self._layout.survey.add(function, role)
@@ -103,10 +105,13 @@ class _Walk:
                 self._layout.survey.add(method.__get__(source), Role.FETCH)
 
     def _read(self, dataset: Any, options: Any) -> None:
-        count = min(int(options.num_threads), int(options.prefetch_buffer_size))
+        buffer = int(options.prefetch_buffer_size)
+        count = min(int(options.num_threads), buffer)  # Each thread fills a place in the buffer.
+        more = f", prefetch_buffer_size={count + _ROOM}" * (buffer < count + _ROOM)
+        setting = f"ReadOptions(num_threads={{}}{more})"
         self.settings["num_threads"] = count
         name = self._free("read threads")
-        self._within(Group(name, count, setting=_THREADS, within=self._workers), [dataset])
+        self._within(Group(name, count, setting=setting, within=self._workers), [dataset])
 
     def _send(self, shards: list[Any]) -> None:
         workers = Group(self._free("workers"), len(shards), True, self.workers_setting)

@@ -19,6 +19,7 @@ from statsagg._watch.epoch import Epoch
 
 _NODES, _MAP = "torchdata.nodes", "torchdata.nodes.map"
 _WORKERS = "num_workers"
+_CAPPED = "num_workers={}, max_concurrent=None"
 _ON_OFFER = "ParallelMapper(..., num_workers={})"
 
 
@@ -60,7 +61,7 @@ def _visit(node: Any, layout: Layout, settings: dict[str, Setting]) -> None:
     if is_mapper:
         in_processes = bool(count) and node.method == "process"
         lanes = min(count, node.max_concurrent or count)
-        setting = _WORKERS if count else _ON_OFFER
+        setting = _ON_OFFER if not count else _CAPPED if node.max_concurrent else _WORKERS
         group = run_by("workers" if in_processes else "threads", lanes, in_processes, setting)
         if in_processes:
             layout.send(node.source, group)
