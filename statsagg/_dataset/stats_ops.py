@@ -1,8 +1,11 @@
 """Transformations for `Dataset.apply` that record statistics and pass the elements on."""
 
+import importlib
+import sys
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
+from typing import Any
 
 from statsagg._core import tags
 from statsagg._core.aggregator import StatsAggregator
@@ -17,17 +20,18 @@ from statsagg._dataset.stop import Stop
 from statsagg._probes.payload import payload_bytes
 from statsagg_writers.arguments import as_text
 
-Transformation = Callable[[Dataset], Dataset]
+Transformation = Callable[[Any], Any]
+"""For a `Dataset`, or a `tf.data.Dataset`."""
 
 
 def latency_stats(tag: str) -> Transformation:
     """Record the microseconds that each element takes to arrive here, all upstream included."""
-    return _recording(_latency, "LatencyStats", tag)
+    return _recording(_latency, "LatencyStats", tags.LATENCY, tag)
 
 
 def bytes_produced_stats(tag: str) -> Transformation:
     """Record the payload of each element in bytes."""
-    return _recording(_bytes_produced, "BytesProducedStats", tag)
+    return _recording(_bytes_produced, "BytesProducedStats", tags.BYTES, tag)
 
 
 def set_stats_aggregator(
@@ -36,12 +40,34 @@ def set_stats_aggregator(
     """Send the statistics of the stages upstream to `aggregator`, unless a nearer one has them."""
     options = StatsOptions(prefix=prefix, counter_prefix=counter_prefix)
     options.aggregator = aggregator
-    return partial(attached, options=options)
+    return partial(_attached, options=options)
 
 
-def _recording(run: Callable[..., Elements], kind: str, tag: str | bytes) -> Transformation:
-    tag = as_text(tag.decode() if isinstance(tag, bytes) else tag, "tag")
-    return lambda dataset: with_stats_op(dataset, partial(run, tag=tag), f"{kind}({tag})")
+def _attached(dataset: Any, options: StatsOptions) -> Any:
+    if isinstance(dataset, Dataset):
+        return attached(dataset, options)
+    return _ops_for(dataset).attached(dataset, options.aggregator, options.prefix)
+
+
+def _recording(
+    run: Callable[..., Elements], kind: str, measure: str, tag: str | bytes
+) -> Transformation:
+    text = as_text(tag.decode() if isinstance(tag, bytes) else tag, "tag")
+
+    def applying(dataset: Any) -> Any:
+        if isinstance(dataset, Dataset):
+            return with_stats_op(dataset, partial(run, tag=text), f"{kind}({text})")
+        return _ops_for(dataset).with_stats_op(dataset, measure, text)
+
+    return applying
+
+
+def _ops_for(dataset: object) -> Any:
+    tf = sys.modules.get("tensorflow")
+    if tf is None or not isinstance(dataset, tf.data.Dataset):
+        kind = type(dataset).__name__
+        raise TypeError(f"a stats op applies to an sa.Dataset or a tf.data.Dataset, got a {kind}")
+    return importlib.import_module("statsagg._dataset.tf_stats_ops")
 
 
 def _latency(site: Site, stop: Stop, tag: str) -> Elements:

@@ -149,6 +149,9 @@ def _leaf_size(value: Any, kind: Any) -> float | None:
         return pixel_bytes(value)
     if kind is memoryview or (library in _ARRAY_LIBRARIES and hasattr(kind, "nbytes")):
         return int(value.nbytes)
+    if library == "tensorflow" and kind.__name__ == "EagerTensor":
+        is_flat = value.dtype.name not in ("string", "variant", "resource")
+        return value.shape.num_elements() * value.dtype.size if is_flat else None
     if issubclass(kind, int | float):
         return 8
     return 0 if issubclass(kind, _WITHOUT_PAYLOAD) else None

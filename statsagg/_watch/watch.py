@@ -23,7 +23,10 @@ from statsagg._watch.survey import is_callable
 from statsagg_writers import warn
 from statsagg_writers.arguments import as_text
 
-_ADAPTERS = {"torch.utils.data": "statsagg._watch.adapters.torch_loader.loader"}
+_ADAPTERS = {
+    "torch.utils.data": "statsagg._watch.adapters.torch_loader.loader",
+    "tensorflow.python.data": "statsagg._watch.adapters.tf_data.dataset",
+}
 """Each by the module that a job has imported if it can have a use for it."""
 
 
