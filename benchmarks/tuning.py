@@ -109,6 +109,7 @@ def _compare(name: str) -> Row:
 
 
 def run(names: list[str] = JOBS) -> Iterator[Row]:
+    jobs()  # Imports them, once for all the forks.
     for name in names:  # Each in a process of its own, as some jobs change theirs.
         with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
             yield pool.submit(_compare, name).result()

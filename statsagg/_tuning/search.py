@@ -132,6 +132,8 @@ class Search:
         choice = self.choice()
         if self._predicted.get(0, 0.0) >= self.rate(choice):
             yield Setting(0)
+        if not choice.workers and self._workers_are_hopeless():
+            return
         if count := self._favourite_count():
             yield self.own.with_workers(count)
         for failed in self.problems:  # Perhaps for want of memory.
@@ -152,6 +154,12 @@ class Search:
         if leader.workers and is_near and self.runs[leader][-1].uneven and self._waits(leader):
             longer = min(2 * leader.prefetch, _MOST_PREFETCH)
             yield leader._replace(prefetch=max(leader.prefetch, longer))
+
+    def _workers_are_hopeless(self) -> bool:
+        """The model knows nothing of thread pools, so it cannot rule out workers that have them."""
+        hoped = max((rate for count, rate in self._predicted.items() if count), default=math.inf)
+        has_pools = any(runs[-1].native_threads for runs in self.runs.values())
+        return _MODEL_ERROR * hoped < self.rate(Setting(0)) and not has_pools
 
     def _favourite_count(self) -> int | None:
         """Of those with workers, the fewest that the model expects to be nearly the fastest."""
