@@ -76,6 +76,7 @@ def print_comparison(out: Console, change: Comparison) -> None:
         ("Stage", found["stages"], _MOST_STAGES),
         ("Line", found["lines"], _MOST_LINES),
     ):
+        changes = [each for each in changes if each["before_secs"] or each["after_secs"]]
         if changes and change.throughput_ratio:
             out.print(_changes(f"{title}, per {found['unit']}", changes, most))
     for note in found["notes"]:

@@ -16,8 +16,9 @@ from rich.text import Text
 
 from statsagg._core import tags
 from statsagg._core.snapshot import Snapshot, contents_of
-from statsagg._diagnosis import units
-from statsagg._diagnosis.report import Report
+from statsagg._diagnosis import dates, units
+from statsagg._diagnosis.from_logdir import points_of
+from statsagg._diagnosis.report import Report, judgements_of
 
 _PIPED_WIDTH = 200
 _MOST_HOSTS, _MOST_LINES, _MOST_SLOWDOWNS = 8, 5, 8
@@ -76,6 +77,8 @@ def print_reports(out: Console, reports: Sequence[Report]) -> None:
         out.print(plain(report.verdict, f"bold {colour}"), soft_wrap=not out.is_terminal)
         if report.pipeline:
             out.print(plain(_summary(found), "dim"), soft_wrap=not out.is_terminal)
+        if when := _when(report):
+            out.print(plain(when, "dim"), soft_wrap=not out.is_terminal)
         if found["stages"]:
             out.print(_stages(found))
         if lines := _lines(report):
@@ -124,6 +127,16 @@ def _advice(report: Report) -> list[str]:
     return lines
 
 
+def _when(report: Report) -> str:
+    """Where the figures are not of all that the logdir holds."""
+    model = judgements_of(report)[0].model
+    if model.window is None and len(model.launches) < 2:
+        return ""
+    points = points_of(model)
+    what = "the nearest writes" if model.window else f"the last of {len(model.launches)} launches"
+    return f"Diagnosed {dates.from_to(points[0].time, points[-1].time)}: {what}"
+
+
 def _summary(found: dict[str, Any]) -> str:
     unit = found["unit"]
     parts = [f"{found['pipeline']} on {found['host']}"]
@@ -141,7 +154,7 @@ def _stages(found: dict[str, Any]) -> Table:
     def secs(value: float | None) -> str:
         return "" if value is None else units.duration(value)
 
-    table = new_table("Stage", "Lanes", f"Per {found['unit']}", "CPU", "p50", "p99", "Share")
+    table = new_table("Stage", "Run by", f"Per {found['unit']}", "CPU", "p50", "p99", "Share")
     blamed = found["bottleneck"] and found["bottleneck"]["key"]
     stages = {stage["key"]: stage for stage in found["stages"]}
     for row in found["tree"]:

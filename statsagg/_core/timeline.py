@@ -21,3 +21,7 @@ class Timeline:
             points = points[::2]
         totals = last.wait_secs + wait_secs, last.consumer_secs + consumer_secs
         self.points = (*points, Progress(now, last.elements + elements, *totals))
+
+    def since(self, time: float) -> tuple[Progress, ...]:
+        """Without the newest point, which is still moving."""
+        return tuple(point for point in self.points[:-1] if point.time > time)

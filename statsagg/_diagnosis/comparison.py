@@ -11,7 +11,7 @@ from statsagg._diagnosis.changes import line_changes, stage_changes
 from statsagg._diagnosis.from_logdir import lineage
 from statsagg._diagnosis.model import PipelineModel
 from statsagg._diagnosis.report import Report, judgements_of
-from statsagg._diagnosis.side import batch_size_of, noise_of, side_of
+from statsagg._diagnosis.side import batch_size_of, machine_noise_of, noise_of, side_of
 
 _LEAST_NOISE = 0.04  # Runs differ by more than the periods of one run do.
 _ASSUMED_NOISE = 0.1
@@ -31,8 +31,8 @@ class Comparison(Displayable):
         self._unit = "item" if old_size and new_size else new.unit
         self._sides = was, now = side_of(before, sizes[0]), side_of(after, sizes[1])
         self._noises = noise_of(old), noise_of(new)
-        noise = math.hypot(*(_ASSUMED_NOISE if each is None else each for each in self._noises))
-        noise = max(noise, _LEAST_NOISE)
+        within = (_ASSUMED_NOISE if each is None else each for each in self._noises)
+        noise = max(_LEAST_NOISE, math.hypot(*within, *map(machine_noise_of, self._models)))
 
         ratio = now.throughput / was.throughput if was.throughput and now.throughput else None
         self.throughput_ratio = ratio

@@ -22,7 +22,6 @@ from statsagg._schema.places import is_rank, is_rank_folder, naturally
 from statsagg_writers import clean_text, shown
 
 _TIMELINE_POINTS = 400
-_KEPT_MODELS = 4
 _MOST_NAMED = 8
 _Launch = dict[PipelineKey, History]
 """One start of a job: who recorded a pipeline on each of its hosts."""
@@ -63,8 +62,8 @@ def models_from_histories(
                 restarted[job] = max(restarted[job], history.start_time)
     placed = []
     for runs in chosen.values():
-        read = functools.cache(_unpacked)
-        stretches = {run.history.key: _between(run.history, start, end, read) for run in runs}
+        read = functools.cache(unpacked)
+        stretches = {run.history.key: values_between(run.history, start, end, read) for run in runs}
         models = {(model.host, model.name): model for model in models_of(stretches)}
         ended = max(run.history.end_time for run in runs)
         for history, job, launches, notes in runs:
@@ -86,30 +85,9 @@ def points_of(model: PipelineModel) -> Sequence[Progress]:
     if (history := model.diagnosed) is None:
         return model.timeline
     first, last = _nearest_records(history, *model.window or (-math.inf, math.inf))
-    return [Progress(history.start_time, 0, 0.0, 0.0), *history.progress][first : last + 1]
-
-
-class Replay:
-    """Models one host's pipeline again, over parts of its launch."""
-
-    def __init__(self, model: PipelineModel) -> None:
-        self.model = model
-        self.between = functools.lru_cache(_KEPT_MODELS)(self._between)
-
-    def _between(self, start: float, end: float) -> PipelineModel | None:
-        """None if it did not run then, or if its records are not there to be read."""
-        own = self.model.diagnosed
-        if own is None or min(end, own.end_time) <= max(start, own.start_time):
-            return None
-        loose = own.origin, (own.key.host, "")
-        beside = (each for each in self.model.logdir if (each.origin, each.key[:2]) == loose)
-        read = functools.cache(_unpacked)
-        try:
-            models = models_of({h.key: _between(h, start, end, read) for h in (own, *beside)})
-        except (OSError, ValueError):  # The report on the whole does not need these records.
-            return None
-        model = next((each for each in models if each.name == own.key.pipeline), None)
-        return model and replace(model, name=self.model.name, under_way=True, job=self.model.job)
+    written = [Progress(history.start_time, 0, 0.0, 0.0), *history.progress][first : last + 1]
+    between = (point for point in history.course if written[0].time < point.time < written[-1].time)
+    return sorted([*written, *between])
 
 
 def lineage(name: str) -> str:
@@ -117,7 +95,7 @@ def lineage(name: str) -> str:
     return re.sub(r"(?<=\.py)(:\d+)+$", "", name)
 
 
-def _unpacked(place: Place) -> dict[Key, Values]:
+def unpacked(place: Place) -> dict[Key, Values]:
     return by_stretch(place.values())
 
 
@@ -190,7 +168,7 @@ def _nearest_records(history: History, start: float, end: float) -> tuple[int, i
     return first, last
 
 
-def _between(
+def values_between(
     history: History, start: float, end: float, read: Callable[[Place], dict[Key, Values]]
 ) -> Values:
     """The difference of the two records that are nearest to those times."""

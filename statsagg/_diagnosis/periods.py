@@ -30,7 +30,7 @@ def periods_of(points: Sequence[Progress], least_secs: float) -> Periods:
     rows: list[tuple[float, float, float, float, float]] = []
     begun = before = None
     for point in points:
-        if begun is None or point[1:3] == begun[1:3]:
+        if begun is None or point[1:3] == begun[1:3]:  # The loop has not run since.
             begun = point
             continue
         secs = point.wait_secs + point.consumer_secs - begun.wait_secs - begun.consumer_secs

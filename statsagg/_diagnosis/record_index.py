@@ -84,6 +84,8 @@ class History:
     places: list[Place] = field(default_factory=list)
     progress: list[Progress] = field(default_factory=list)
     changed_at: float = math.inf
+    course: list[Progress] = field(default_factory=list)
+    """The totals at moments between the records."""
 
     @property
     def end_time(self) -> float:
@@ -170,6 +172,8 @@ def _histories_of(records: list[_Stored]) -> Iterable[History]:
                 totals = each.elements, each.wait_secs, each.consumer_secs
                 history.progress.append(Progress(min(place.time, history.changed_at), *totals))
                 history.places.append(place)
+                rows = zip(*[iter(each.course)] * 4, strict=True)
+                history.course += (Progress(at + shift, int(n), *secs) for at, n, *secs in rows)
         stored.earlier, earlier, before_this = earlier, stored, place.time
     return known.values()
 

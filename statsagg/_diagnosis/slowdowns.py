@@ -7,22 +7,21 @@ from typing import NamedTuple
 
 from statsagg._diagnosis import dates, units
 from statsagg._diagnosis.culprit import UNSEEN, Culprit, culprit
-from statsagg._diagnosis.from_logdir import Replay, points_of
+from statsagg._diagnosis.from_logdir import points_of
 from statsagg._diagnosis.model import PipelineModel
 from statsagg._diagnosis.periods import Periods, periods_of
+from statsagg._diagnosis.replay import Replay, Times
 from statsagg._diagnosis.rules.case import FATAL, Draft, Finding
 from statsagg._diagnosis.stretches import Span, Stretch, slow_stretches
 
 _MOST_FOUND, _MOST_EXAMINED = 50, 100  # Examining one unpacks two records.
-_PERIOD_SECS = 0.2
-_UNCHECKED_PERIOD_SECS, _UNCHECKED_PERIODS = 1.0, 3  # Without records to check a stretch against.
+_PERIOD = 0.01, 0.5, 45.0  # A share of the run, kept between so many seconds.
+_UNCHECKED_PERIODS = 3  # Without records to check a stretch against.
 _WAITING = 0.3  # Of the lost time. With less of it in the wait, the loop's own step was slow.
 _SLOWER_STEP = 1.4
 _LONG_CALL_SECS = 60.0  # One call that costs less is a stall, or chance.
 _MOST_EPOCHS, _START_OF_AN_EPOCH = 0.5, 1 / 3  # Shares of the epochs, and of one's length.
 _MOST_STEP_NOTES = 3
-
-Times = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -67,8 +66,9 @@ class _Seen(NamedTuple):
     def times(self, span: Span) -> Times:
         return float(self.periods.starts[span[0]]), float(self.periods.ends[span[1] - 1])
 
-    def during(self, span: Span) -> PipelineModel | None:
-        return self.replay.between(*self.times(span))
+    def alone(self, part: Span) -> PipelineModel | None:
+        whole, usual = self.times(self.stretch.span), self.times(self.stretch.usual)
+        return self.replay.alone(self.times(part), whole, self.elements, usual)
 
     def each(self, span: Span) -> tuple[float, float]:
         """The wait and the step for one element."""
@@ -131,21 +131,24 @@ def look_back(models: Sequence[PipelineModel], stall_is_told: bool) -> Past:
         notes.append(f"Only the {_MOST_FOUND} costliest slow stretches are given.")
     lasting = [each for each in found if each[0].ongoing]
     ongoing, seen, _ = max(lasting, key=lambda each: each[0].start_time, default=found[0])
-    times = seen.times(seen.stretch.latest if lasting else seen.stretch.usual)
+    if lasting:  # Hosts keep in step, so each got as many elements.
+        present = [seen._replace(replay=replay).alone(seen.stretch.latest) for replay in replays]
+    else:
+        present = [replay.inside(seen.times(seen.stretch.usual)) for replay in replays]
     return Past(
         sorted((each for each, _, _ in found), key=lambda each: each.start_time),
         [draft for each, _, draft in found if not each.in_step],
         notes,
         ongoing if lasting else None,
-        [model for replay in replays if (model := replay.between(*times)) is not None],
+        [model for model in present if model is not None],
     )
 
 
 def _seen_in(replay: Replay) -> list[_Seen]:
     stored = replay.model.diagnosed is not None
-    periods = periods_of(
-        points_of(replay.model), _PERIOD_SECS if stored else _UNCHECKED_PERIOD_SECS
-    )
+    share, least, most = _PERIOD
+    secs = min(max(least, share * replay.model.steady_secs), most)
+    periods = periods_of(points_of(replay.model), secs)
     return [
         _Seen(replay, periods, stretch)
         for stretch in slow_stretches(periods)
@@ -180,7 +183,7 @@ def _examined(seen: _Seen, stall_is_told: bool) -> Culprit | None:
     stretch, whole = seen.stretch, seen.replay.model
     if _starts_each_epoch(seen):
         return None
-    usual, slow = seen.during(stretch.usual), seen.during(seen.telling)
+    usual, slow = seen.replay.inside(seen.times(stretch.usual)), seen.alone(seen.telling)
     if usual is None or slow is None:
         return None if seen.in_step or whole.stalled_secs > stretch.lost_secs / 2 else UNSEEN
     if seen.in_step:
@@ -208,7 +211,7 @@ def _starts_each_epoch(seen: _Seen) -> bool:
     brief = (end - first - 2) * epochs < _START_OF_AN_EPOCH * len(seen.periods.starts)
     if epochs < 2 or not brief or seen.stretch.alike < max(2, _MOST_EPOCHS * (epochs - 1)):
         return False
-    opening = seen.during((max(0, first - 1), first + 1))
+    opening = seen.replay.around(seen.times((max(0, first - 1), first + 1)))
     return opening is None or opening.epochs > 0
 
 

@@ -11,6 +11,7 @@ from statsagg._core.pace import paced
 from statsagg._core.places import STORED_SITES, with_fewer_places
 from statsagg._core.progress import by_stretch, description_in, steady_progress
 from statsagg._core.series import Kind, Reading, Series, Value, Values
+from statsagg._core.snapshot import Timelines
 from statsagg._formats.record_checks import check_header, check_series, malformed
 from statsagg._formats.record_descriptions import (
     decode_description,
@@ -27,7 +28,12 @@ _MAX_UNPACKED_BYTES = 64 << 20
 
 
 def encode_record(
-    values: Values, origin: str, start_time: float, time: float, number: int = 0
+    values: Values,
+    origin: str,
+    start_time: float,
+    time: float,
+    number: int = 0,
+    courses: Timelines | None = None,
 ) -> bytes:
     record = Record(version=VERSION, origin=origin, start_time=start_time, time=time, number=number)
     body = Record.SeriesList()
@@ -42,6 +48,7 @@ def encode_record(
             elements=progress.elements,
             wait_secs=progress.wait_secs,
             consumer_secs=progress.consumer_secs,
+            course=[each for point in (courses or {}).get(key, ()) for each in point],
         )
         body.pipelines.append(encode_description(key, description))
         body.series.extend(

@@ -28,7 +28,8 @@ def check_header(record: Record) -> None:
     for each in record.progress:
         if not 0 <= each.began <= _LATEST_TIME:
             raise malformed(f"the start of {each.pipeline!r} is out of range")
-        if not (_is_amount(each.wait_secs) and _is_amount(each.consumer_secs)):
+        totals = each.wait_secs, each.consumer_secs, *each.course
+        if len(each.course) % 4 or not all(map(_is_amount, totals)):
             raise malformed(f"a total of {each.pipeline!r} is out of range")
 
 

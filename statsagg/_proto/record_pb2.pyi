@@ -146,9 +146,10 @@ class Record(_message.Message):
         stretch: int
         def __init__(self, host: _Optional[str] = ..., name: _Optional[str] = ..., stretch: _Optional[int] = ..., library: _Optional[str] = ..., opaque: bool = ..., batches: bool = ..., settings: _Optional[_Iterable[_Union[Record.Pipeline.Setting, _Mapping]]] = ..., cores: _Optional[float] = ..., machine: _Optional[str] = ..., began: _Optional[float] = ..., replaced: bool = ..., stages: _Optional[_Iterable[_Union[Record.Pipeline.Stage, _Mapping]]] = ..., groups: _Optional[_Iterable[_Union[Record.Pipeline.Group, _Mapping]]] = ..., notes: _Optional[_Iterable[str]] = ..., ranks: _Optional[int] = ..., finished: bool = ..., hint: _Optional[str] = ...) -> None: ...
     class Progress(_message.Message):
-        __slots__ = ["began", "consumer_secs", "elements", "host", "pipeline", "stretch", "wait_secs"]
+        __slots__ = ["began", "consumer_secs", "course", "elements", "host", "pipeline", "stretch", "wait_secs"]
         BEGAN_FIELD_NUMBER: _ClassVar[int]
         CONSUMER_SECS_FIELD_NUMBER: _ClassVar[int]
+        COURSE_FIELD_NUMBER: _ClassVar[int]
         ELEMENTS_FIELD_NUMBER: _ClassVar[int]
         HOST_FIELD_NUMBER: _ClassVar[int]
         PIPELINE_FIELD_NUMBER: _ClassVar[int]
@@ -156,12 +157,13 @@ class Record(_message.Message):
         WAIT_SECS_FIELD_NUMBER: _ClassVar[int]
         began: float
         consumer_secs: float
+        course: _containers.RepeatedScalarFieldContainer[float]
         elements: int
         host: str
         pipeline: str
         stretch: int
         wait_secs: float
-        def __init__(self, host: _Optional[str] = ..., pipeline: _Optional[str] = ..., elements: _Optional[int] = ..., wait_secs: _Optional[float] = ..., consumer_secs: _Optional[float] = ..., stretch: _Optional[int] = ..., began: _Optional[float] = ...) -> None: ...
+        def __init__(self, host: _Optional[str] = ..., pipeline: _Optional[str] = ..., elements: _Optional[int] = ..., wait_secs: _Optional[float] = ..., consumer_secs: _Optional[float] = ..., stretch: _Optional[int] = ..., began: _Optional[float] = ..., course: _Optional[_Iterable[float]] = ...) -> None: ...
     class Series(_message.Message):
         __slots__ = ["histogram", "host", "kind", "label", "measure", "pipeline", "site", "stage", "stall", "startup", "stretch", "time", "value"]
         HISTOGRAM_FIELD_NUMBER: _ClassVar[int]

@@ -4,7 +4,7 @@ import itertools
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,8 @@ from statsagg._core.histogram import EMPTY, Histogram, histogram_of, since
 from statsagg._core.notices import Notices
 from statsagg._core.pace import paced
 from statsagg._core.progress import in_pipeline, is_named_by_user, steady_progress
-from statsagg._core.series import Kind, PipelineKey, Progress, Reading, Series, Value, Values
+from statsagg._core.series import Key, Kind, PipelineKey, Progress, Reading, Series, Value, Values
+from statsagg._core.timeline import Timeline
 from statsagg._formats import record
 from statsagg._push import charts, verdict
 from statsagg._push.charts import Chart
@@ -35,7 +36,8 @@ _AT_THE_START = Progress(0.0, 0, 0.0, 0.0)
 class Publisher:
     """Used by one thread. After a failed write, the next period covers that one too."""
 
-    def __init__(self, sink: Sink) -> None:
+    def __init__(self, sink: Sink, timelines: Callable[[], dict[Key, Timeline]]) -> None:
+        self._timelines, self._recorded_at = timelines, 0.0
         self._origin, self._start_time = uuid.uuid4().hex, time.time()
         self._period_start = time.monotonic()
         self._notices = Notices()
@@ -109,6 +111,7 @@ class Publisher:
             failure = self._write_record(values, now) or self._write_charts(values, changed, now)
             if failure is not None:
                 return failure
+            self._recorded_at = time.time() - (time.monotonic() - now)
             self._latest.delete()
             self._sink.end_period()
         self._period_start = now
@@ -139,7 +142,12 @@ class Publisher:
 
     def _record_of(self, values: Values, taken_at: float) -> Summary:
         times = self._start_time, time.time() - (time.monotonic() - taken_at)
-        stored = record.encode_record(values, self._origin, *times, next(self._record_numbers))
+        courses = {
+            key: each.since(self._recorded_at) for key, each in self._timelines().copy().items()
+        }
+        stored = record.encode_record(
+            values, self._origin, *times, next(self._record_numbers), courses
+        )
         return Summary(value=[charts.stored_record(stored)])
 
     def _write_record(self, values: Values, now: float) -> OSError | None:

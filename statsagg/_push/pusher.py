@@ -52,7 +52,7 @@ class Pusher:
     def __init__(self, store: Store, sink: Sink, period_secs: float | None) -> None:
         self.pid = os.getpid()
         self._store, self._period_secs = store, period_secs
-        self._publisher = Publisher(sink)
+        self._publisher = Publisher(sink, lambda: store.timelines)
         self._requests: deque[Callable[[], None]] = deque()
         if not isinstance(sink, DirectorySink):
             self._requests.append(self._publisher.begin)

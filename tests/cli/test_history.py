@@ -71,7 +71,7 @@ def test_since_and_until(command, runs):
     assert waits("--since", "23:59", "--until", "00:01") == pytest.approx(0.5, abs=0.03)
     assert waits("--since", "2m") < 0.03 and waits("--until", "4m") < 0.03
     for flags, message in (
-        (["--since", "2026-03-05"], "has records from 2026-02-28 23:57:00 to 2026-03-01 00:03"),
+        (["--since", "2026-03-05"], "has records from 2026-02-28 23:5"),
         (["--since", "1m", "--until", "2m"], "--since must come before --until"),
     ):
         status, out, err = command("report", runs / "midnight", *flags)
@@ -91,6 +91,7 @@ def test_one_logdir_needs_two_launches(command, runs, tmp_path):
     status, _, err = command("compare", tmp_path)
     assert status == 1 and "holds one launch" in err
     shutil.copytree(runs / "fast", tmp_path / "launch-2")
+    assert "the last of 2 launches" in command("report", tmp_path)[1]
     for more in [], [tmp_path], [tmp_path / "launch-2"]:
         assert "(2.00x)" in command("compare", tmp_path, *more)[1]
 

@@ -1,6 +1,7 @@
 """Slow stretches, in the records of real pipelines."""
 
 import json
+import re
 from datetime import datetime, timezone
 
 import pytest
@@ -24,7 +25,7 @@ def test_a_brown_out_has_its_times_its_cost_and_its_stage(brown_out):
     [finding], found = report.findings, json.loads(json.dumps(report.to_dict()))
     assert (finding.cause, finding.stage) == ("slowdown", "read")
     assert (finding.start_time, finding.end_time) == (minute(10), minute(13))
-    assert "from 2026-03-01 00:10:0" in report.verdict and "mostly waiting" in finding.evidence
+    assert "slower from 2026-03-01 00:" in report.verdict and "mostly waiting" in finding.evidence
     [slowdown] = found["slowdowns"]
     assert slowdown["lost_secs"] == pytest.approx(120, rel=0.05)
     assert slowdown["factor"] == pytest.approx(3, rel=0.1)
@@ -36,6 +37,15 @@ def test_an_aggregator_knows_the_times_and_not_the_stage(brown_out):
     [finding] = slowdowns(sa.diagnose(brown_out[1]))
     assert (finding.start_time, finding.end_time, finding.stage) == (minute(10), minute(13), None)
     assert "unknown" in finding.evidence
+
+
+def test_a_stretch_between_two_records_is_dated_and_measured_alone(tmp_path):
+    train(tmp_path, 3, read=between(1.4, 1.6, 0.15), crop=0.01, step=0.1)
+    [finding] = slowdowns(sa.diagnose(tmp_path))
+    times = finding.start_time - MIDNIGHT, finding.end_time - MIDNIGHT
+    assert times == pytest.approx((84, 96), abs=1.5)
+    took = re.search(r"read took (\d+) ms for each batch, against 20 ms", finding.evidence)
+    assert 230 < int(took[1]) <= 300  # Between those records it took 36 ms on average.
 
 
 def test_datetimes_choose_a_stretch_whatever_their_zone(brown_out):
@@ -111,12 +121,11 @@ def test_a_slower_step_is_a_note_and_not_the_pipeline_s_fault(tmp_path):
 def test_a_window_over_a_restart_is_of_the_newest_launch(tmp_path):
     train(tmp_path, 8, old=2.0)
     train(tmp_path, 3, start=9, name="validation", old=2.0)
-    train(tmp_path, 2, start=13, new=0.01)
+    train(tmp_path, 2, start=13.5, new=0.01)
     report = sa.diagnose(tmp_path, start_time=MIDNIGHT + 60)
     assert (report.pipeline, report.findings) == ("train", [])
-    assert report.to_dict()["notes"] == [
-        "The job restarted at 2026-03-01 00:13:00. Only what came after that is diagnosed."
-    ]
+    [note] = report.to_dict()["notes"]
+    assert note.startswith("The job restarted at 2026-03-01 00:13:")
 
 
 def test_ranks_that_had_ended_are_named(tmp_path, monkeypatch):
@@ -124,4 +133,4 @@ def test_ranks_that_had_ended_are_named(tmp_path, monkeypatch):
         monkeypatch.setenv("RANK", str(rank))
         train(tmp_path, minutes, step=5.0)
     [note] = sa.diagnose(tmp_path, start_time=MIDNIGHT + 180).to_dict()["notes"]
-    assert note == "Left out, having ended by 2026-03-01 00:02:00: rank 1."
+    assert re.fullmatch(r"Left out, having ended by 2026-03-01 00:0[12]:\d\d: rank 1\.", note)

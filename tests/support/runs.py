@@ -1,6 +1,7 @@
 """Real pipelines and real records, on a wall clock that only sleeping moves."""
 
 import contextlib
+import math
 import time
 from datetime import datetime
 
@@ -21,6 +22,7 @@ def _simulated_day(start):
         now = clock.current().now
         began = now()
         patch.setattr(time, "time", lambda: start + now() - began)
+        patch.setattr(clock, "_WALL_OFFSET", -math.inf)  # Or it would not go back to that day.
         yield
 
 
