@@ -1,5 +1,6 @@
 """Predictions against measurements, for other libraries' own settings of parallelism."""
 
+import gc
 import io
 import time
 
@@ -46,6 +47,7 @@ def with_grain(function, threads, workers=0):
 
 
 def report_on(pipeline):
+    gc.collect()  # The last pipeline's threads and workers end with it.
     watched, until = sa.watch(pipeline), float("inf")
     for number, _ in enumerate(watched):
         until = time.perf_counter() + _SECS if number == 3 else until
