@@ -1,18 +1,27 @@
 """Where every probe gets its times, so that a test can pass in its own."""
 
 import contextlib
+import ctypes
+import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+# Its calls keep the GIL, which is slow to win back from a pipeline's other threads.
+_libc = ctypes.PyDLL(None) if sys.platform == "linux" else None
+_Text = ctypes.c_char * 80
+
 
 def _core_queue() -> tuple[float, float] | None:
-    try:
-        with open("/proc/thread-self/schedstat", "rb", buffering=0) as file:
-            running, queued = file.read(80).split()[:2]
-    except (OSError, ValueError):
+    if _libc is None:
         return None
-    return int(running) / 1e9, int(queued) / 1e9
+    file, text = _libc.open(b"/proc/thread-self/schedstat", os.O_RDONLY | os.O_CLOEXEC), _Text()
+    if file >= 0:
+        _libc.read(file, text, ctypes.c_size_t(len(text) - 1))
+        _libc.close(file)
+    numbers = text.value.split()
+    return (int(numbers[0]) / 1e9, int(numbers[1]) / 1e9) if len(numbers) > 1 else None
 
 
 _WALL_OFFSET = time.time() - time.monotonic()

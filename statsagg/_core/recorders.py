@@ -124,6 +124,10 @@ class _ScalarRecorder(BlockRecorder):
         cells[1] = value
         cells[0] = steady_wall()
 
+    def open(self) -> tuple[Samples, Iterator[int]]:
+        """What is stored there keeps the time of the latest `add`."""
+        return self._cells or self._borrow(), itertools.repeat(1)
+
 
 class _CounterRecorder(BlockRecorder):
     def add(self, value: float) -> None:

@@ -47,8 +47,7 @@ def sample_core_queue(scope: Scope, group: str, now: float) -> None:
     known = last.pid == os.getpid() and now < last.due + _STALE_SECS
     if not known:
         last.pid, last.first = os.getpid(), now
-    # Reading a file lets go of the GIL, which can be slow to win back, so readings thin out.
-    last.due = now + min(10.0, max(0.03, (now - last.first) / 8))
+    last.due = now + min(10.0, max(0.03, (now - last.first) / 8))  # They thin out.
     if (reading := scope.clock.core_queue()) is not None:
         running, queued = reading
         if known:

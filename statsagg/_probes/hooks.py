@@ -62,6 +62,9 @@ class Route:
 
     def __init__(self) -> None:
         self.hook: _Hook | None = None
+        self.only: Timer | None = None
+        """With `of_object`, the usual cases: one use in all, or one for each object."""
+        self.of_object: dict[object, Timer] = {}
         self._timers: dict[tuple[int | str, ...], dict[object, deque[Timer]]] = {}
 
     def add(self, bound: Bound, timer: Timer) -> None:
@@ -72,7 +75,14 @@ class Route:
             self._timers = dict(
                 sorted(known, key=lambda pair: -len(pair[0])) if self._timers else known
             )
-        self._timers[places].setdefault(ids[0] if places is _SELF else ids, deque()).append(timer)
+        alike = self._timers[places].setdefault(ids[0] if places is _SELF else ids, deque())
+        alike.append(timer)
+        is_usual = len(alike) == len(self._timers) == 1 and timer.stage.role is not Role.SOURCE
+        self.only = timer if is_usual and not places else None
+        if not is_usual:
+            self.of_object.clear()
+        elif places is _SELF:
+            self.of_object[ids[0]] = timer
 
     def find(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Timer | None:
         for places, by_ids in self._timers.items():
@@ -118,7 +128,10 @@ class Hooks:
 
 
 def can_hook(function: object) -> bool:
-    if type(function) is not FunctionType or inspect.isasyncgenfunction(function):
+    if (
+        type(function) is not FunctionType
+        or function.__code__.co_flags & inspect.CO_ASYNC_GENERATOR
+    ):
         return False
     # A stub needs this, and `eval` can withhold it.
     return "__import__" in getattr(function, "__builtins__", ())
@@ -156,8 +169,14 @@ def _ids_at(
 
 
 def _call(key: int, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """It finds the CPU's caches emptied by the stage before, so each line of it counts."""
     thread = running.thread
-    presence = thread.presence if thread.consumes else helped_here()
+    presence, outer = thread.presence, thread.timer
+    if outer is not None and presence is not None and (route := presence.routes.get(key)):
+        timer = route.only or route.of_object.get(args and id(args[0]))
+        if timer is not None and timer is not outer:
+            return timer.call(function, args, keywords)
+    presence = presence if thread.consumes else helped_here()
     route = None if presence is None else presence.routes.get(key)
     if presence is None or route is None or (timer := route.find(args, keywords)) is None:
         return function(*args, **keywords)
@@ -165,9 +184,9 @@ def _call(key: int, function: Any, args: tuple[Any, ...], keywords: dict[str, An
         return _each_timed(function(*args, **keywords), presence, timer)
     if presence is not thread.presence:
         return presence.call_as(timer, function, args, keywords)
-    if thread.timer is None:
+    if outer is None:
         thread.item = as_item(args[-1]) if args and timer.stage.role is Role.FETCH else None
-    if timer is not thread.timer or route.hook is None:
+    if timer is not outer or route.hook is None:
         return timer.call(function, args, keywords)
     with _lock:  # It recurses. Through the stub, each level would take three frames of the limit.
         route.hook.count(-1)

@@ -15,7 +15,8 @@ from statsagg._probes.fuse import Fuse
 from statsagg._probes.scope import Scope
 from statsagg._schema.description import CONSUMER
 
-_CHECKPOINT_SECS = 0.03  # Between readings of the process's CPU time, which is a system call.
+# Between readings of the process's CPU time, which is a system call. They thin out with age.
+_SHORTEST_GAP_SECS, _GAPS_IN_AN_AGE, _LONGEST_GAP_SECS = 0.03, 100, 0.25
 
 
 class _ThreadMeters(threading.local):
@@ -70,6 +71,7 @@ class Meter:
         self._elements, self._wait_secs, self._other_secs = 0, 0.0, 0.0  # Since the checkpoint.
         self._checkpoint_at = self._checkpoint_cpu = self._checkpoint_loop_cpu = 0.0
         self._shared_interval = self._finished = False
+        self._began, self._gap = self._now(), _SHORTEST_GAP_SECS
         self._neighbours = _meters.open
         self._neighbours[:] = [ref for ref in self._neighbours if (m := ref()) and not m._finished]
         self._neighbours.append(weakref.ref(self))
@@ -108,7 +110,7 @@ class Meter:
             self._waits.add(wait)
             self._elements += 1
             self._wait_secs += wait
-            if got_at > self._checkpoint_at + _CHECKPOINT_SECS:
+            if got_at > self._checkpoint_at + self._gap:
                 self._checkpoint(got_at)
         else:
             self._startup_waits.add(wait)
@@ -193,4 +195,5 @@ class Meter:
                 now, self._wait_secs / elapsed, (cpu - self._checkpoint_cpu) / elapsed
             )
         self._checkpoint_at, self._checkpoint_cpu, self._shared_interval = now, cpu, False
+        self._gap = min(_LONGEST_GAP_SECS, max(self._gap, (now - self._began) / _GAPS_IN_AN_AGE))
         self._elements, self._wait_secs, self._other_secs = 0, 0.0, 0.0

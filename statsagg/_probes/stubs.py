@@ -23,6 +23,7 @@ def is_tracing():
     import torch
     return torch.compiler.is_dynamo_compiling()
 """
+_questions: list[Callable[[], Any]] = []  # The one, once PyTorch is there.
 
 
 def stub_for(code: CodeType, callback: Callable[..., Any], key: object) -> CodeType:
@@ -55,10 +56,11 @@ def stub_for(code: CodeType, callback: Callable[..., Any], key: object) -> CodeT
 
 def compiling() -> Callable[[], Any]:
     """A function that says whether `torch.compile` is at work on this thread."""
-    if not _has_compiler():
-        return bool
-    is_tracing, is_active = sys.modules["torch"].compiler.is_dynamo_compiling, _compiler_is_active()
-    return lambda: is_tracing() or is_active()
+    if not _questions and _has_compiler():
+        is_tracing = sys.modules["torch"].compiler.is_dynamo_compiling
+        is_active = _compiler_is_active()
+        _questions.append(lambda: is_tracing() or is_active())
+    return _questions[0] if _questions else bool
 
 
 def uncompiled(method: Callable[[Any], Any]) -> Callable[[Any], Any]:

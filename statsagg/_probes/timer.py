@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+import operator
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -33,6 +34,7 @@ _RECENT_SECS = 10
 # Rare long calls can be most of a stage, and sampling would miss them. So many are read after one.
 _LONG_SECS, _TIMES_THE_USUAL, _ALERT_CALLS = 0.01, 10, 2000
 _INTEGERS = frozenset({int, np.int32, np.int64})
+_EXACT = 2**53  # As a float.
 _NO_KEYWORDS: dict[str, Any] = {}
 
 
@@ -86,7 +88,7 @@ class Timer:
         self._durations = self._cpu = self._nested = DISCARD
         self._samples: Samples = DISCARD
         self._slots: Iterator[int] = iter(())
-        self._nested_secs = self._sampled_secs = 0.0
+        self._nested_secs = self._sampled_secs = self._cpu_at = 0.0
         self._countdown = self._interval = 1
         self._alert_calls = self._calls = 0
 
@@ -123,23 +125,55 @@ class Timer:
                     self._end_sample(cpu_start, elapsed, outer)
                 if counts:
                     self.total_secs += elapsed
-                    if elapsed > _LONG_SECS and elapsed > _TIMES_THE_USUAL * self.usual_secs:
-                        self._countdown = self._interval = 1
-                        self._alert_calls = _ALERT_CALLS
                     if outer is not None:
                         outer._nested_secs += elapsed
-                    for slot in self._slots:
+                    for slot in (
+                        self._slots if elapsed < _LONG_SECS and not self._nested_secs else ()
+                    ):
                         self._samples[slot] = elapsed
                         break
                     else:
-                        self._samples, self._slots = self._durations.open()
-                        self._durations.add(elapsed)
-                    if self._nested_secs:
-                        self._nested.add(self._nested_secs)
+                        self._record(elapsed)
             except Exception as error:
                 self._durations = self._nested = DISCARD
                 self._fuse.blow(error)
             self._nested_secs = 0.0
+
+    def item(self, source: Any, index: Any, last_item: Recorder) -> Any:
+        """`source[index]`, as a call."""
+        item = running.thread.item = as_item(index)
+        if item is not None:
+            last_item.add(item)
+        return self.call(operator.getitem, (source, index))
+
+    def items(self, source: Any, indices: Iterable[Any], last_item: Recorder) -> list[Any]:
+        """The same for each index, at a third of the cost. An item in memory takes only 5 µs."""
+        thread, now, found = running.thread, self._now, []
+        is_outermost, is_followed = thread.timer is None, last_item is not DISCARD
+        cells, free = last_item.open()
+        cell = next(free)
+        for index in indices:
+            is_usual = self._countdown > 1 and type(index) is int and 0 <= index < _EXACT
+            if not (is_usual and is_outermost):
+                found.append(self.item(source, index, last_item))
+                continue
+            if is_followed:
+                cells[cell] = index
+            self._countdown -= 1
+            thread.item, thread.usual_secs, thread.timer = index, self.usual_secs, self
+            thread.started = start = now()
+            try:
+                found.append(source[index])
+            finally:
+                elapsed = now() - start
+                thread.timer = None
+                self.total_secs += elapsed
+                for slot in self._slots if elapsed < _LONG_SECS and not self._nested_secs else ():
+                    self._samples[slot] = elapsed
+                    break
+                else:
+                    self._fuse.run(self._record, elapsed)
+        return found
 
     def add(self, elapsed: float, cpu_secs: float, starting: bool) -> None:
         """Record a call that was measured elsewhere."""
@@ -148,10 +182,28 @@ class Timer:
         self._durations.add(elapsed)
         self._cpu.add(cpu_secs)
 
+    def _record(self, elapsed: float) -> None:
+        """A call that needs more than a store into the next slot."""
+        nested_secs, self._nested_secs = self._nested_secs, 0.0
+        for slot in self._slots:
+            self._samples[slot] = elapsed
+            break
+        else:
+            self._samples, self._slots = self._durations.open()
+            self._durations.add(elapsed)
+        if nested_secs:
+            self._nested.add(nested_secs)
+        is_rare = elapsed > _LONG_SECS and elapsed > _TIMES_THE_USUAL * self.usual_secs
+        # One that only slept, or queued for a core, has no CPU time to miss.
+        if is_rare and self.scope.clock.thread_cpu() - self._cpu_at > _LONG_SECS / 2:
+            self._countdown = self._interval = 1
+            self._alert_calls = _ALERT_CALLS
+
     def _begin_sample(self) -> float:
         if self._starting is not self.scope.phase.starting:
             self._enter_phase(self.scope.phase.starting)
-        return self.scope.clock.thread_cpu()
+        self._cpu_at = self.scope.clock.thread_cpu()
+        return self._cpu_at
 
     def _enter_phase(self, starting: bool) -> None:
         scope, name = self.scope, self.stage.name
@@ -200,7 +252,7 @@ class Timer:
 
 
 def as_item(index: Any) -> int | None:
-    return int(index) if type(index) in _INTEGERS and abs(index) < 2**53 else None
+    return int(index) if type(index) in _INTEGERS and abs(index) < _EXACT else None
 
 
 def updated_usual(usual_secs: float, secs: float) -> float:

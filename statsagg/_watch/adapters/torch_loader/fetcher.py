@@ -7,7 +7,6 @@ Every PyTorch-style loader makes one fetcher for each process and epoch, through
 from __future__ import annotations
 
 import functools
-import operator
 import os
 from dataclasses import replace
 from typing import Any
@@ -21,7 +20,7 @@ from statsagg._probes import sampler, vitals
 from statsagg._probes.fuse import Fuse
 from statsagg._probes.presence import Presence
 from statsagg._probes.scope import Phase, Scope
-from statsagg._probes.timer import Timer, as_item, running
+from statsagg._probes.timer import Timer, running
 from statsagg._schema.description import CONSUMER, Starting
 from statsagg._watch.adapters.torch_loader import worker
 from statsagg._watch.adapters.torch_loader.handover import WORKERS
@@ -29,7 +28,9 @@ from statsagg._watch.adapters.torch_loader.survey import LoaderSurvey
 from statsagg._watch.adapters.torch_loader.worker import Worker
 from statsagg._watch.proxy import Proxy
 
-_QUICK_SECS, _QUICK_BATCHES = 0.001, 17  # CPU clocks are system calls, so one in so many is read.
+# CPU clocks are system calls, so they are read for one batch in so many: from the start if batches
+# are quick, and otherwise later on.
+_QUICK_SECS, _UNREAD_BATCHES, _FIRST_BATCHES, _LONGEST_UNREAD_SECS = 0.001, 17, 100, 0.25
 
 
 class Fetching(Presence):
@@ -131,7 +132,7 @@ class _Batches:
             for measure in (tags.THREAD_CPU, tags.POOL_CPU)
         )
         self._items.add(0)
-        self._unread = 0
+        self._unread = self._read = 0
         self._fuse, self._presence.worker = Fuse(scope, "CPU time"), own.number if own else None
         self._starting(Starting.WATCHING, scope.clock.now() - began)
         sampler.sample(self._presence, own.vitals if own else None)
@@ -158,7 +159,11 @@ class _Batches:
     def fetch(self, fetcher: Any, indices: Any) -> Any:
         phase, fetch = self._scope.phase, functools.partial(self._fetch, fetcher, indices)
         self._unread += 1
-        due = self._unread >= _QUICK_BATCHES or not 0 < self._presence.usual_secs < _QUICK_SECS
+        usual = self._presence.usual_secs
+        may_skip = usual < _QUICK_SECS or (
+            self._read > _FIRST_BATCHES and self._unread * usual < _LONGEST_UNREAD_SECS
+        )
+        due = not (usual and may_skip and self._unread < _UNREAD_BATCHES)
         before = self._fuse.run(self._cpu_times) if due else None
         try:
             return self._worker.produce(fetch, phase.starting) if self._worker else fetch()
@@ -173,6 +178,7 @@ class _Batches:
     def _record_cpu(self, before: tuple[float, float], starting: bool) -> None:
         thread, process = self._cpu_times()
         own, batches, self._unread = thread - before[0], self._unread, 0
+        self._read += 1
         self._thread_cpu[starting].add(own * batches)
         self._pool_cpu[starting].add(max(0.0, process - before[1] - own) * batches)
         if self._scope.clock.is_real:
@@ -202,13 +208,15 @@ class _TimedSource:
         return self._timer.call(next, (self._source,))
 
     def __getitem__(self, index: Any) -> Any:
-        item = running.thread.item = as_item(index)
-        if item is not None:
-            self._item.add(item)
-        return self._timer.call(operator.getitem, (self._source, index))
+        return self._timer.item(self._source, index, self._item)
 
     def __getattr__(self, name: str) -> Any:
-        value = getattr(self._source, name)
+        """The fetcher asks for `__getitems__`, and indexes only if there is none."""
+        asked = name == "__getitems__" != self._method
+        value = getattr(self._source, name, None) if asked else getattr(self._source, name)
+        if asked and not value:
+            vars(self)[name] = lambda indices: self._timer.items(self._source, indices, self._item)
+            return vars(self)[name]
         if name == self._method and value:
             return lambda *args: self._timer.call(value, args)
         return value
