@@ -31,7 +31,8 @@ _T = TypeVar("_T")
 _INTERVALS = ((127, 10e-6, 2000), (31, 100e-6, 400), (11, 0.0, 50))
 _QUICK_SECS, _LONGEST_GAP_SECS = 100e-6, 1.0
 _RECENT_SECS = 10
-# Rare long calls can be most of a stage, and sampling would miss them. So many are read after one.
+# Rare long calls can be most of a stage, and sampling would miss them. After one, so many
+# are read, until the others have taken so many times as long.
 _LONG_SECS, _TIMES_THE_USUAL, _ALERT_CALLS = 0.01, 10, 2000
 _INTEGERS = frozenset({int, np.int32, np.int64})
 _EXACT = 2**53  # As a float.
@@ -88,7 +89,7 @@ class Timer:
         self._durations = self._cpu = self._nested = DISCARD
         self._samples: Samples = DISCARD
         self._slots: Iterator[int] = iter(())
-        self._nested_secs = self._sampled_secs = self._cpu_at = 0.0
+        self._nested_secs = self._sampled_secs = self._cpu_at = self._alert_until = 0.0
         self._countdown = self._interval = 1
         self._alert_calls = self._calls = 0
 
@@ -193,11 +194,15 @@ class Timer:
             self._durations.add(elapsed)
         if nested_secs:
             self._nested.add(nested_secs)
-        is_rare = elapsed > _LONG_SECS and elapsed > _TIMES_THE_USUAL * self.usual_secs
+        is_rare = elapsed > _TIMES_THE_USUAL * self.usual_secs or self._calls <= 1
         # One that only slept, or queued for a core, has no CPU time to miss.
-        if is_rare and self.scope.clock.thread_cpu() - self._cpu_at > _LONG_SECS / 2:
+        if elapsed > _LONG_SECS and is_rare and self._cpu_since_sample() > _LONG_SECS / 2:
             self._countdown = self._interval = 1
             self._alert_calls = _ALERT_CALLS
+            self._alert_until = self.total_secs + _TIMES_THE_USUAL * elapsed
+
+    def _cpu_since_sample(self) -> float:
+        return self.scope.clock.thread_cpu() - self._cpu_at
 
     def _begin_sample(self) -> float:
         if self._starting is not self.scope.phase.starting:
@@ -226,10 +231,10 @@ class Timer:
         since_last, behind = self.total_secs + elapsed - self._sampled_secs, self._interval
         self._sampled_secs, self._calls = self.total_secs + elapsed, self._calls + behind
         self._countdown = self._interval = self._next_interval(since_last / behind)
+        was_quick = self.usual_secs < _QUICK_SECS
         self.usual_secs = updated_usual(self.usual_secs, since_last / behind)
         each = cpu_secs if self._coarse else min(cpu_secs, elapsed)
-        if behind > 1 and since_last < behind * _QUICK_SECS and not self._coarse:
-            # Reading is much of such a sample.
+        if behind > 1 and was_quick and not self._coarse:  # Reading is much of such a sample.
             each = min(each, since_last / behind)
         estimate = each * (behind + self._interval) / 2
         self._cpu.add(estimate)
@@ -241,7 +246,8 @@ class Timer:
     def _next_interval(self, mean_secs: float) -> int:
         """During start-up every call is read, which is also how a timer notices its end."""
         self._alert_calls -= 1
-        if self._alert_calls >= 0 or self._starting or (self._coarse and mean_secs > _QUICK_SECS):
+        is_alert = self._alert_calls >= 0 and self.total_secs < self._alert_until
+        if is_alert or self._starting or (self._coarse and mean_secs > _QUICK_SECS):
             return 1
         for interval, quick_secs, after_calls in _INTERVALS:
             if mean_secs < quick_secs or (
