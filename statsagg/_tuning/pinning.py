@@ -9,7 +9,7 @@ import torch
 
 from statsagg._diagnosis import units
 from statsagg._tuning.measurement import Measurement
-from statsagg._tuning.search import TOLERANCE
+from statsagg._tuning.standings import TOLERANCE
 
 _REPEATS = 5
 

@@ -1,22 +1,16 @@
-"""Decides which setting to try next, and which one has won. It runs nothing itself.
+"""Decides which setting to try next. It runs nothing itself.
 
 The model's favourite comes first. Then come single changes to the leader that its measurements
-give a reason for. Last, the settings that could still win take turns, with the loader's own.
+give a reason for.
 """
 
 import math
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
-from statsagg._tuning.measurement import Measurement
 from statsagg._tuning.setting import DEFAULT_PREFETCH, Setting
+from statsagg._tuning.standings import TOLERANCE, Standings
 
-TOLERANCE = 0.03
-"""A cheaper setting wins if it is within this share of the fastest."""
-_LEAST_NOISE = 0.04  # Between two runs of one setting, until more is seen.
-_MOST_RUNS = 3
-_WARMED, _MOST_RESTARTS = 1.5, 2  # Noise seldom makes a setting so many times as fast again.
-_WATCHING = 1.5  # It can make tiny batches and epochs so many times as slow.
 _MODEL_ERROR = 1.4  # The worst that the benchmark of predictions has shown.
 _WORTH_DOUBLING = 1.6
 _MOST_PREFETCH = 16
@@ -31,117 +25,51 @@ def worker_counts(cores: float, own: int, epoch_batches: int | None) -> list[int
 
 
 class Search:
-    def __init__(
-        self, own: Setting, counts: Sequence[int], cores: float, epoch_batches: int | None
-    ) -> None:
-        self.own, self.counts, self.epoch_batches = own, counts, epoch_batches
-        self.runs: dict[Setting, list[Measurement]] = {}
-        self.problems: dict[Setting, str] = {}
-        self.restarts = 0
+    def __init__(self, standings: Standings, counts: Sequence[int], cores: float) -> None:
+        self.counts = counts
+        """The numbers of workers that are allowed."""
         self.batch_share = 0.0
         """Of the free memory, what one batch takes."""
-        self._cores = cores
-        self._predicted: Mapping[int, float] = {}
-        self._leader_before = own
-        self._warmed_up: set[Setting] = set()
-
-    def add(self, setting: Setting, found: Measurement) -> None:
-        self.epoch_batches = found.epoch_batches or self.epoch_batches
-        if self._has_warmed(setting, found) and self.restarts < _MOST_RESTARTS:
-            # A cache has filled, so what was measured before cannot be compared with what follows.
-            self._leader_before, self._predicted = self.choice(), {}
-            self.restarts += 1
-            self.runs.clear()
-        elif self.restarts and found.read_further and setting not in self._warmed_up:
-            self._warmed_up.add(setting)  # It filled the cache, and will be asked for again.
-            return
-        self._predicted = found.predicted or self._predicted
-        # Watching has a cost, so a watched run stands only until there is another.
-        unwatched = [run for run in self.runs.get(setting, []) if run.predicted is None]
-        self.runs[setting] = [*unwatched, found]
-
-    def fail(self, setting: Setting, problem: str) -> None:
-        self.problems[setting] = problem
-        if setting != self.own:  # The user runs it anyway, so its earlier figures stand.
-            self.runs.pop(setting, None)
-
-    def rate(self, setting: Setting) -> float:
-        return statistics.median(self._rates(setting))
-
-    def choice(self) -> Setting:
-        """The cheapest that is nearly as fast as the fastest."""
-        return self._cheapest_of(list(self.runs)) if self.runs else self.own
+        self._standings, self._cores = standings, cores
+        self._own, self._runs, self._rate = standings.own, standings.runs, standings.rate
 
     def to_explore(self) -> Setting | None:
-        untried = (s for s in self._ideas() if s not in self.runs and s not in self.problems)
-        return next(
-            (s for s in untried if s.workers in self.counts and self._fits_in_memory(s)), None
-        )
+        for setting in self._ideas():
+            is_new = setting not in self._runs and setting not in self._standings.problems
+            if is_new and setting.workers in self.counts and self._fits_in_memory(setting):
+                return setting
+        return None
 
-    def to_confirm(self) -> Setting | None:
-        """Each finalist runs at least twice, and again while noise could change the winner."""
-        for needed in (self.own, self._leader_before):
-            if needed not in self.runs and needed not in self.problems:
-                return needed
-        if not self.runs:
-            return None
-        choice, rivals = self.choice(), self._rivals()
-        wanted = dict.fromkeys([self.own, choice], 2)
-        wanted |= dict.fromkeys([choice, *rivals] if rivals else [], _MOST_RUNS)
-        due = [
-            s for s, runs in wanted.items() if s not in self.problems and len(self.runs[s]) < runs
-        ]
-        return min(due, key=lambda setting: len(self.runs[setting]), default=None)
-
-    def _rates(self, setting: Setting) -> list[float]:
-        return [found.throughput(self.epoch_batches) for found in self.runs.get(setting, [])]
-
-    def _has_warmed(self, setting: Setting, found: Measurement) -> bool:
-        was_watched = any(run.predicted is not None for run in self.runs.get(setting, []))
-        usual = max(self._rates(setting), default=math.inf) * (_WATCHING if was_watched else 1)
-        return found.throughput(self.epoch_batches) > _WARMED * usual
-
-    def _cheapest_of(self, settings: list[Setting]) -> Setting:
-        enough = (1 - TOLERANCE) * max(map(self.rate, settings))
-        return min((s for s in settings if self.rate(s) >= enough), key=self._cost)
-
-    def _cost(self, setting: Setting) -> tuple[int, int, int]:
-        """Processes, then batches held in memory, then changes for the user to make."""
-        changes = sum(new != old for new, old in zip(setting, self.own, strict=True))
-        return setting.workers, setting.prefetch, changes
-
-    def _rivals(self) -> list[Setting]:
-        """Those that would win if their runs had been unlucky, or the others' lucky."""
-        spreads = [max(rates) / min(rates) - 1 for rates in map(self._rates, self.runs)]
-        noise = max(_LEAST_NOISE, statistics.median([s for s in spreads if s] or [0.0]))
-        choice = self.choice()
-
-        def could_win(setting: Setting) -> bool:
-            rates = self._rates(setting)
-            hoped = max(rates) * (1 + noise * (len(rates) == 1))
-            margin = 1 - TOLERANCE if self._cost(setting) < self._cost(choice) else 1 + TOLERANCE
-            return hoped >= margin * min(self._rates(choice))
-
-        return [setting for setting in self.runs if setting != choice and could_win(setting)]
+    def favourite(self) -> Setting | None:
+        """Of those with workers, the fewest that the model expects to be nearly the fastest."""
+        own, predicted = self._own, self._standings.predicted
+        affordable = [n for n in self.counts if n and self._fits_in_memory(own.with_workers(n))]
+        if rates := {n: predicted[n] for n in affordable if n in predicted}:
+            enough = (1 - 2 * TOLERANCE) * max(rates.values())
+            count = min(n for n, rate in rates.items() if rate >= enough)
+        else:
+            count = max((n for n in affordable if n <= self._cores), default=0)
+        is_of_use = count and (count < own.workers or self._waits(own))
+        return own.with_workers(count) if is_of_use else None
 
     def _ideas(self) -> Iterator[Setting]:
-        yield self.own
-        yield self._leader_before
-        if not self.runs:
+        yield self._own
+        yield self._standings.former_choice
+        if not self._runs:
             return
-        choice = self.choice()
-        if self._predicted.get(0, 0.0) >= self.rate(choice):
+        choice = self._standings.choice()
+        if self._standings.predicted.get(0, 0.0) >= self._rate(choice):
             yield Setting(0)
         if not choice.workers and self._workers_are_hopeless():
             return
-        if count := self._favourite_count():
-            yield self.own.with_workers(count)
-        for failed in self.problems:  # Perhaps for want of memory.
+        if favourite := self.favourite():
+            yield favourite
+        for failed in self._standings.problems:  # Perhaps for want of memory.
             if fewer := [n for n in self.counts if choice.workers < n <= failed.workers // 2]:
                 yield failed.with_workers(fewer[-1])
         # Workers may have lost to none only for a reason that can be removed.
-        with_workers = [setting for setting in self.runs if setting.workers]
-        leader = self._cheapest_of(with_workers) if with_workers else choice
+        with_workers = [setting for setting in self._runs if setting.workers]
+        leader = self._standings.cheapest_of(with_workers) if with_workers else choice
         if with_workers:
             yield from self._remedies(leader)
             yield from self._remedies(max(with_workers, key=self._rate_under_way))
@@ -150,32 +78,23 @@ class Search:
                 yield from (s for s in self._remedies(max(with_workers)) if s.one_thread)
         yield from self._more_workers(leader)
         yield from self._cheaper(choice)
-        is_near = _MODEL_ERROR * self.rate(leader) > self.rate(choice)
-        if leader.workers and is_near and self.runs[leader][-1].uneven and self._waits(leader):
+        is_near = _MODEL_ERROR * self._rate(leader) > self._rate(choice)
+        if leader.workers and is_near and self._runs[leader][-1].uneven and self._waits(leader):
             longer = min(2 * leader.prefetch, _MOST_PREFETCH)
             yield leader._replace(prefetch=max(leader.prefetch, longer))
 
     def _workers_are_hopeless(self) -> bool:
         """The model knows nothing of thread pools, so it cannot rule out workers that have them."""
-        hoped = max((rate for count, rate in self._predicted.items() if count), default=math.inf)
-        has_pools = any(runs[-1].native_threads for runs in self.runs.values())
-        return _MODEL_ERROR * hoped < self.rate(Setting(0)) and not has_pools
-
-    def _favourite_count(self) -> int | None:
-        """Of those with workers, the fewest that the model expects to be nearly the fastest."""
-        affordable = [
-            n for n in self.counts if n and self._fits_in_memory(self.own.with_workers(n))
-        ]
-        if rates := {n: self._predicted[n] for n in affordable if n in self._predicted}:
-            enough = (1 - 2 * TOLERANCE) * max(rates.values())
-            count = min(n for n, rate in rates.items() if rate >= enough)
-            return count if count < self.own.workers or self._waits(self.own) else None
-        return max((n for n in affordable if n <= self._cores), default=None)
+        hoped = max(
+            (rate for count, rate in self._standings.predicted.items() if count), default=math.inf
+        )
+        has_pools = any(runs[-1].native_threads for runs in self._runs.values())
+        return _MODEL_ERROR * hoped < self._rate(Setting(0)) and not has_pools
 
     def _remedies(self, setting: Setting) -> Iterator[Setting]:
-        if self.runs[setting][-1].native_threads and self._waits(setting):
+        if self._runs[setting][-1].native_threads and self._waits(setting):
             yield setting._replace(one_thread=True)
-        if self.rate(setting) < (1 - TOLERANCE) * self._rate_under_way(setting):
+        if self._rate(setting) < (1 - TOLERANCE) * self._rate_under_way(setting):
             yield setting._replace(persistent=True)
         if setting.prefetch < DEFAULT_PREFETCH and self._waits(setting):
             yield setting._replace(prefetch=DEFAULT_PREFETCH)
@@ -184,8 +103,10 @@ class Search:
         more = [count for count in self.counts if count > leader.workers]
         if not more or not self._waits(leader):
             return
-        tried = [n for n in more if leader.with_workers(n) in {*self.runs, *self.problems}]
-        now, doubled = (self._predicted.get(n * leader.workers, 0.0) for n in (1, 2))
+        tried = [
+            n for n in more if leader.with_workers(n) in {*self._runs, *self._standings.problems}
+        ]
+        now, doubled = (self._standings.predicted.get(n * leader.workers, 0.0) for n in (1, 2))
         # With no model: workers that lead though they outnumber the cores must be mostly waiting.
         scales = doubled > _WORTH_DOUBLING * now if now else leader.workers > self._cores
         if scales and not tried:
@@ -195,31 +116,31 @@ class Search:
     def _cheaper(self, choice: Setting) -> Iterator[Setting]:
         if fewer := [count for count in self.counts if 0 < count < choice.workers]:
             half = max((n for n in fewer if 2 * n <= choice.workers), default=fewer[0])
-            too_few = any(half <= other.workers < choice.workers for other in self.runs)
+            too_few = any(half <= other.workers < choice.workers for other in self._runs)
             if not self._waits(choice) and not too_few:
                 yield choice.with_workers(half)
             yield choice.with_workers(fewer[-1])
-        hoped = _MODEL_ERROR * self._predicted.get(0, math.inf)
-        if hoped >= self.rate(choice) and (self._predicted or not fewer):
+        hoped = _MODEL_ERROR * self._standings.predicted.get(0, math.inf)
+        if hoped >= self._rate(choice) and (self._standings.predicted or not fewer):
             yield Setting(0)
         yield choice._replace(prefetch=min(choice.prefetch, DEFAULT_PREFETCH))
 
     def _rate_under_way(self, setting: Setting) -> float:
-        return 1 / statistics.median(found.period_secs for found in self.runs[setting])
+        return 1 / statistics.median(found.period_secs for found in self._runs[setting])
 
     def _waits(self, setting: Setting) -> bool:
         """Whether the loop spends enough time outside its step for anything to be gained."""
-        runs = self.runs.get(setting, [])
+        runs = self._runs.get(setting, [])
         return all(found.step_secs < (1 - TOLERANCE) * found.period_secs for found in runs)
 
     def _fits_in_memory(self, setting: Setting) -> bool:
         """Judged by the nearest that has run, and with every queue full."""
         if (
-            not self.runs
-            or setting.workers * setting.prefetch <= self.own.workers * self.own.prefetch
+            not self._runs
+            or setting.workers * setting.prefetch <= self._own.workers * self._own.prefetch
         ):
             return True
-        near = min(self.runs, key=lambda other: abs(other.workers - setting.workers))
-        taken = min(found.memory_share for found in self.runs[near])
+        near = min(self._runs, key=lambda other: abs(other.workers - setting.workers))
+        taken = min(found.memory_share for found in self._runs[near])
         queued = setting.workers * setting.prefetch * self.batch_share
         return taken * setting.workers / max(1, near.workers) + queued <= _MEMORY_SHARE

@@ -26,6 +26,7 @@ from statsagg._watch.watch import watch
 _LEAST_ROUNDS = 4
 _UNEVEN = 0.25  # The deviation of the rounds' times, over their mean.
 _PYTHON_THREADS = 3  # A worker's own, its queue's, and the one that shares tensors.
+_SKIPPING_SECS = 0.3  # A sampler can be slow too.
 _NEGLIGIBLE = 0.01  # Of an epoch.
 
 
@@ -40,6 +41,7 @@ class Plan(NamedTuple):
     skip: int | None
     """How many of the sampler's batches earlier trials have read. None for a stream."""
     epoch_batches: int | None
+    most_batches: float = math.inf
 
 
 class _Pass(NamedTuple):
@@ -80,6 +82,11 @@ def sampler_name(loader: Any) -> str:
 
 def measure(loader: Any, setting: Setting, plan: Plan) -> Measurement:
     return _Loop(copied(loader, **setting.arguments(loader)), setting, plan).measure()
+
+
+def read_all(loader: Any, setting: Setting) -> None:
+    for _ in copied(loader, **setting.arguments(loader)):
+        pass
 
 
 def measure_watched(loader: Any, plan: Plan, counts: Iterable[int]) -> Measurement:
@@ -160,7 +167,7 @@ class _Loop:
     def _pass(self, window_secs: float | None) -> _Pass:
         """Without a window, it ends after the first round."""
         plan, now, count, marks, is_whole = self._plan, time.monotonic, 0, [], False
-        sampling_secs = 0.0 if self._sampler is None else self._sampler.turn(plan)
+        sampling_secs = 0.0 if self._sampler is None else self._sampler.turn(plan.skip or 1)
         began = arrived = stepped = now() - sampling_secs
         for count, _ in enumerate(self._loader, 1):
             arrived = now()
@@ -173,7 +180,9 @@ class _Loop:
                 marks.append(arrived)
                 if self._steps == self._round:
                     self._native_threads = _most_threads_in_a_worker() > self._python_threads
-                if window_secs is None or self._is_enough(marks, began, window_secs):
+                if window_secs is None or count >= plan.most_batches:
+                    break
+                if self._is_enough(marks, began, window_secs):
                     break
             elif marks and stepped > plan.deadline:
                 break
@@ -199,14 +208,14 @@ class _Rotated(Proxy):
     __slots__ = ("_turned",)
     _turned: Iterator[Any]
 
-    def turn(self, plan: Plan) -> float:
+    def turn(self, skip: int) -> float:
         """Gets the next epoch ready. Gives the sampler's time to start, which each epoch pays."""
         began, indices = time.monotonic(), iter(self.__wrapped__)
         skipped = list(itertools.islice(indices, 1))
         started = time.monotonic()
-        for batch in itertools.islice(indices, (plan.skip or 1) - 1):
+        for batch in itertools.islice(indices, skip - 1):
             skipped.append(batch)
-            if time.monotonic() - started > plan.window_secs / 2:  # Samplers can be slow too.
+            if time.monotonic() - started > _SKIPPING_SECS:
                 break
         self._turned = itertools.chain(indices, skipped)
         return started - began

@@ -71,6 +71,18 @@ class Trials:
     def run(self, setting: Setting) -> Measurement:
         return self._measure(functools.partial(timing.measure, self._loader, setting), setting)
 
+    def read_again(self, first: Measurement) -> Measurement:
+        """The loader as it is, on the batches that the first trial read."""
+
+        def measure(plan: timing.Plan) -> Measurement:
+            most = math.inf if first.epoch_batches else first.batches
+            return timing.measure(self._loader, own, plan._replace(skip=None, most_batches=most))
+
+        return self._measure(measure, own := Setting.of(self._loader))
+
+    def read_all(self, setting: Setting, most_secs: float) -> None:
+        self._apart(lambda: timing.read_all(self._loader, setting), most_secs)
+
     def contents(self) -> effects.Contents:
         look = effects.of_stream if self.is_stream else effects.of_indexed
         with suppress(Exception):  # Such as for batches that cannot be pickled.

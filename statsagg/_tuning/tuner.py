@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -18,12 +20,15 @@ from statsagg._tuning.measurement import Measurement
 from statsagg._tuning.result import Trial, Tuned
 from statsagg._tuning.search import Search, worker_counts
 from statsagg._tuning.setting import OneThread, Setting
+from statsagg._tuning.standings import WARMED, Standings
 from statsagg._tuning.trials import OutOfTime, Trials
 from statsagg._watch.adapters.torch_loader.loader import accepts
 from statsagg._watch.adapters.torch_loader.passes import engine_of
 
 _FINAL_TRIALS, _FINAL_SHARE = 3, 0.3  # Time is kept back for so many, up to this much of it.
 _SLOW_SHARE = 0.12  # Of the budget. Trials that take more are too few to spend one on a repeat.
+_WARMING_SHARE = 0.3  # Of the budget, for reading the whole dataset into the cache.
+_WATCHING_SECS = 0.002  # The most that watching adds to a batch.
 _GPU_SHARE = 0.1  # Of the budget, for CUDA to start.
 
 
@@ -40,7 +45,8 @@ class Tuner:
         counts = worker_counts(cores, self._own.workers, batches)
         if self._own.workers and self._loader.worker_init_fn not in (None, OneThread()):
             counts.remove(0)  # Without workers, what it sets up would be missing.
-        self._search = Search(self._own, counts, cores, batches)
+        self._standings = Standings(self._own, batches)
+        self._search = Search(self._standings, counts, cores)
         self._own_batches: int | None = None
         self._notes: list[str] = []
 
@@ -63,7 +69,7 @@ class Tuner:
         search, trials = self._search, self._trials
         self._say(f"watching the loader as it is, with {self._own}")
         found = trials.watch(search.counts)
-        search.add(self._own, found)
+        self._standings.add(self._own, found)
         self._own_batches = found.epoch_batches
         is_slow = trials.latest_secs > _SLOW_SHARE * self._budget_secs
         if trials.is_stream or not is_slow:
@@ -73,13 +79,39 @@ class Tuner:
             own = self._own.workers
             search.counts = [n for n in search.counts if n == own or max(n, own) <= 1]
         if not is_slow:
-            self._try(self._own)
+            self._allow_for_caching(found)
+
+    def _allow_for_caching(self, first: Measurement) -> None:
+        """Gets all the data into the cache, or else leaves each trial to read what none has."""
+        standings, trials = self._standings, self._trials
+        try:
+            again = trials.read_again(first)
+        except Unfinished:
+            return
+        if first.period_secs < WARMED * again.period_secs + _WATCHING_SECS:
+            standings.add(self._own, again)
+            self._say(f"{self._own}: {units.rate(standings.rate(self._own), 'batch')}")
+            return
+        gain = units.times(first.period_secs / again.period_secs)
+        said = f"Data that had just been read came {gain} as fast."
+        most_secs = _WARMING_SHARE * self._budget_secs
+        best = max((first.predicted or {}).values(), default=1 / first.period_secs)
+        if not (trials.is_stream or first.epoch_batches):
+            if (trials.epoch_batches or math.inf) / best > most_secs:
+                self._notes.append(f"{said} The figures are for data that is not in a cache.")
+                return
+            self._say("the data comes faster a second time: reading all of it once")
+            with suppress(Exception):  # Trials will meet the same error, or a cache that warms.
+                trials.read_all(self._search.favourite() or self._own, 1.5 * most_secs)
+        self._notes.append(f"{said} The figures are for data that is in the cache.")
+        standings.restart()
+        standings.add(self._own, trials.watch(self._search.counts)._replace(read_further=False))
 
     def _next(self) -> Setting | None:
         left, each = self._trials.secs_left, self._trials.latest_secs
         new = self._search.to_explore()
         kept_back = min(_FINAL_TRIALS * each, _FINAL_SHARE * self._budget_secs)
-        setting = new if new and left > each + kept_back else self._search.to_confirm() or new
+        setting = new if new and left > each + kept_back else self._standings.to_confirm() or new
         if setting and left < each / (2 if setting == new else 1):  # A new one may be quicker.
             if new:
                 raise OutOfTime
@@ -95,14 +127,14 @@ class Tuner:
             is_the_loaders = setting == self._own and not isinstance(error, Unfinished)
             if is_the_loaders or isinstance(error, OutOfTime):
                 raise
-            self._search.fail(setting, problem := _problem(error))
+            self._standings.fail(setting, problem := _problem(error))
             self._say(f"{setting}: failed, as {problem}")
             return
-        restarts = self._search.restarts
-        self._search.add(setting, found)
-        rate = found.throughput(self._search.epoch_batches)
+        restarts = self._standings.restarts
+        self._standings.add(setting, found)
+        rate = found.throughput(self._standings.epoch_batches)
         self._say(f"{setting}: {units.rate(rate, 'batch')}")
-        if self._search.restarts > restarts:
+        if self._standings.restarts > restarts:
             self._say("that is much faster than before, as when a cache fills: measuring again")
 
     def _check_length(self, setting: Setting, found: Measurement) -> None:
@@ -113,28 +145,30 @@ class Tuner:
             raise Unfinished(f"it changes an epoch from {own} batches to {now}")
 
     def _result(self) -> Tuned:
-        search, choice = self._search, self._search.choice()
+        standings, choice = self._standings, self._standings.choice()
         settings = choice.arguments(self._loader)
-        if self._has_gpu and self._contents.tensor_bytes and choice in search.runs:
+        if self._has_gpu and self._contents.tensor_bytes and choice in standings.runs:
             copies, found = (
                 pinning.time_copies(self._contents.tensor_bytes),
-                search.runs[choice][-1],
+                standings.runs[choice][-1],
             )
             at_present = bool(self._loader.pin_memory)
             settings["pin_memory"] = copies.favour_pinning(at_present, found, choice.workers > 0)
             self._notes.append(f"pin_memory={settings['pin_memory']}. {copies}")
         elif self._loader.pin_memory:
             settings["pin_memory"] = True
-        rates = {setting: search.rate(setting) for setting in search.runs}
+        rates = {setting: standings.rate(setting) for setting in standings.runs}
         trials = [
             Trial(
                 setting.arguments(self._loader),
                 rates.get(setting),
-                len(search.runs.get(setting, ())),
-                search.problems.get(setting),
+                len(standings.runs.get(setting, ())),
+                standings.problems.get(setting),
                 str(setting),
             )
-            for setting in sorted({*rates, *search.problems}, key=lambda s: (-rates.get(s, 0), s))
+            for setting in sorted(
+                {*rates, *standings.problems}, key=lambda s: (-rates.get(s, 0), s)
+            )
         ]
         throughput, baseline = rates.get(choice), rates.get(self._own)
         verdict = _verdict(choice, choice == self._own, throughput, baseline)
@@ -144,7 +178,7 @@ class Tuner:
     def _on_the_data(self, choice: Setting) -> Iterator[str]:
         is_stream, (is_random, splits, _) = self._trials.is_stream, self._contents
         recounted = choice.workers != self._own.workers
-        if is_stream and not splits and self._search.runs:
+        if is_stream and not splits and self._standings.runs:
             yield _UNSPLIT if splits is False else _UNKNOWN_SPLIT
         if recounted and splits:
             yield _STREAM

@@ -13,6 +13,7 @@ from statsagg._tuning.measurement import Measurement
 from statsagg._tuning.pinning import Copies
 from statsagg._tuning.search import Search, worker_counts
 from statsagg._tuning.setting import Setting
+from statsagg._tuning.standings import Standings
 
 
 @dataclass
@@ -55,13 +56,14 @@ class Job:
 
 def searched(job, own, model=True, disturb=lambda found, number: found):
     counts = worker_counts(job.cores, own.workers, job.batches)
-    search, tried = Search(own, counts, job.cores, job.batches), []
+    standings, tried = Standings(own, job.batches), []
+    search = Search(standings, counts, job.cores)
     predicted = {n: 1 / job.measure(own.with_workers(n)).period_secs for n in counts if model}
-    search.add(own, disturb(job.measure(own), 0)._replace(predicted=predicted))
-    while setting := search.to_explore() or search.to_confirm():
+    standings.add(own, disturb(job.measure(own), 0)._replace(predicted=predicted))
+    while setting := search.to_explore() or standings.to_confirm():
         tried.append(setting)
-        search.add(setting, disturb(job.measure(setting), len(tried)))
-    return search, tried
+        standings.add(setting, disturb(job.measure(setting), len(tried)))
+    return standings, tried
 
 
 @pytest.mark.parametrize("model", [True, False])
@@ -80,8 +82,8 @@ def searched(job, own, model=True, disturb=lambda found, number: found):
     ],
 )
 def test_it_finds_the_cheapest_of_the_fastest_in_a_few_trials(job, own, expected, model):
-    search, tried = searched(job, own, model)
-    assert search.choice() == expected
+    standings, tried = searched(job, own, model)
+    assert standings.choice() == expected
     assert len(set(tried)) <= 10 < len(set(job.grid())) / 10
 
 
@@ -102,8 +104,8 @@ times = st.sampled_from([0.0, 0.0005, 0.004, 0.03, 0.2])
     st.booleans(),
 )
 def test_its_choice_is_within_5_percent_of_a_full_grid(job, workers, model):
-    search, _ = searched(job, Setting(workers), model)
-    assert job.rate(search.choice()) >= 0.95 * max(map(job.rate, job.grid()))
+    standings, _ = searched(job, Setting(workers), model)
+    assert job.rate(standings.choice()) >= 0.95 * max(map(job.rate, job.grid()))
 
 
 def test_noise_seldom_makes_it_choose_a_slow_setting():
@@ -124,25 +126,26 @@ def test_a_cache_that_warms_is_not_taken_for_a_gain(cold_trials):
     def cold_at_first(found, number):
         return found._replace(period_secs=found.period_secs * (4 if number < cold_trials else 1))
 
-    search, _ = searched(job, Setting(2), disturb=cold_at_first)
-    assert search.choice() == Setting(2)
-    assert search.rate(Setting(2)) == pytest.approx(100)
+    standings, _ = searched(job, Setting(2), disturb=cold_at_first)
+    assert standings.choice() == Setting(2)
+    assert standings.rate(Setting(2)) == pytest.approx(100)
 
 
 def test_it_tries_nothing_that_would_not_fit_in_memory():
-    search, tried = searched(Job(io=1.0, memory=0.1), Setting(1))
-    assert 4 <= search.choice().workers <= max(setting.workers for setting in tried) <= 6
+    standings, tried = searched(Job(io=1.0, memory=0.1), Setting(1))
+    assert 4 <= standings.choice().workers <= max(setting.workers for setting in tried) <= 6
 
 
 def test_after_a_failure_it_tries_fewer_workers():
     job, own = Job(io=1.0), Setting(1)
-    search = Search(own, worker_counts(8, 1, None), 8, None)
-    while setting := search.to_explore() or search.to_confirm():
+    standings = Standings(own, None)
+    search = Search(standings, worker_counts(8, 1, None), 8)
+    while setting := search.to_explore() or standings.to_confirm():
         if setting.workers > 3:
-            search.fail(setting, "too many connections")
+            standings.fail(setting, "too many connections")
         else:
-            search.add(setting, job.measure(setting))
-    assert search.choice() == Setting(3)
+            standings.add(setting, job.measure(setting))
+    assert standings.choice() == Setting(3)
 
 
 def test_workers_never_outnumber_an_epoch_s_batches():

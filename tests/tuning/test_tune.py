@@ -1,5 +1,6 @@
 """`tune` on real DataLoaders."""
 
+import multiprocessing
 import os
 import pickle
 import random
@@ -16,7 +17,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_info
 
 import statsagg as sa
-from statsagg._tuning import effects, search, trials, tuner
+from statsagg._tuning import effects, search, standings, trials, tuner
 from statsagg._tuning.apart import Unfinished, run_apart
 from statsagg._tuning.setting import Setting
 
@@ -28,7 +29,7 @@ def short_trials_that_leave_no_process(monkeypatch):
     monkeypatch.setattr(trials, "_WINDOW_SHARE", 0)
     monkeypatch.setattr(trials, "_LEAST_WINDOW_SECS", 0.03)
     monkeypatch.setattr(tuner, "worker_counts", lambda cores, own, batches: [0, 1, 2])
-    monkeypatch.setattr(search, "_MOST_RUNS", 1)
+    monkeypatch.setattr(standings, "_MOST_RUNS", 1)
     monkeypatch.setattr(search, "_MOST_PREFETCH", 2)
     before = set(psutil.Process().children(recursive=True))
     yield
@@ -141,6 +142,21 @@ def test_each_trial_reads_items_that_no_earlier_one_has(tmp_path):
     running = trials.Trials(DataLoader(Items(read), shuffle=True), 0, 60)
     read_by_all = sum(running.run(Setting(workers)).batches for workers in (0, 2, 0))
     assert len(list(tmp_path.iterdir())) >= read_by_all >= 15
+
+
+@pytest.mark.parametrize(("count", "figures"), [(12, "is in the"), (100_000, "is not in a")])
+def test_it_compares_all_in_the_cache_or_all_out_of_it(monkeypatch, count, figures):
+    monkeypatch.setattr(search.Search, "_ideas", lambda self: ())
+    cached = multiprocessing.RawArray("b", count)
+
+    def read(index):
+        time.sleep(0 if cached[index] else 0.1)
+        cached[index] = True
+        return index
+
+    tuned = sa.tune(DataLoader(Items(read, count), shuffle=True))
+    assert tuned.notes[-1].endswith(f"data that {figures} cache.")
+    assert all(cached) == (count == 12) == (tuned.baseline > 10)
 
 
 def test_the_thread_limit_comes_after_the_loader_s_own_start():
