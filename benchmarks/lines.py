@@ -4,9 +4,6 @@ import io
 import json
 import os
 import re
-import signal
-import subprocess
-import sys
 import tempfile
 import threading
 import time
@@ -21,6 +18,7 @@ from PIL import Image
 from torch.utils.data import DataLoader
 
 import statsagg as sa
+from benchmarks import tools
 from benchmarks.harness import Row
 
 _LINES = 5
@@ -87,40 +85,35 @@ def _ours(workers: int, secs: float, costs: list[Any]) -> tuple[Any, Any]:
 
 
 def _py_spy(secs: float) -> tuple[Any, Any]:
-    with tempfile.NamedTemporaryFile("r") as out:
-        options = ["-f", "raw", "--idle", "--subprocesses", "-o", out.name, "-p", str(os.getpid())]
-        command = [Path(sys.executable).with_name("py-spy"), "record", *options]
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as spy:
+    with tempfile.TemporaryDirectory() as directory:
+        with tools.py_spy(Path(directory)):
             exact = _exact_shares(_loader(2), secs, [])
-            spy.send_signal(signal.SIGINT)
         by_line: Counter[int] = Counter()
-        for line, count in re.findall(r"__getitem__ \(\S*lines.py:(\d+)\).* (\d+)\n", out.read()):
+        stacks = Path(directory, "stacks.txt").read_text()
+        for line, count in re.findall(r"__getitem__ \(\S*lines.py:(\d+)\).* (\d+)\n", stacks):
             by_line[int(line)] += int(count)
     return _shares(by_line), exact
 
 
-def _cost(costs: list[Any], start: float, end: float) -> float:
-    """The samplers' share of the workers' CPU time between those times."""
+def _cost(costs: list[Any]) -> float:
+    """The samplers' share of the CPU time of the processes that fetch, after their first batch."""
     spent = np.zeros(2)
     for pid in {each[1] for each in costs}:
-        own = [each[2:] for each in costs if each[1] == pid and start <= each[0] <= end]
+        own = [each[2:] for each in costs if each[1] == pid]
         spent += np.subtract(own[-1], own[0])
     return float(spent[0] / spent[1])
 
 
-def run() -> Iterator[Row]:
-    spy_error = 100 * abs(np.subtract(*_py_spy(20))).max()
+def run(secs: float = 20, tries: int = 5) -> Iterator[Row]:
+    spy_error = 100 * abs(np.subtract(*_py_spy(secs))).max()
     for workers in 0, 2:
-        error = 100 * abs(np.subtract(*_ours(workers, 20, []))).max()
+        error = 100 * abs(np.subtract(*_ours(workers, secs, costs := []))).max()
         result = f"{error:.1f} points" + f"; py-spy, {spy_error:.1f}" * bool(workers)
-        what = f"Worst error in a line's share after 20 s, {workers} workers"
+        what = f"Worst error in a line's share after {secs} s, {workers} workers"
         yield Row(what, result, "at most 5", error <= 5)
-    right = sum(
-        found.argmax() == exact.argmax() for found, exact in (_ours(2, 3, []) for _ in range(5))
-    )
-    yield Row("The top line after 3 s", f"right in {right} runs of 5", "always", right == 5)
-    _ours(2, 50, costs := [])
-    for start, end in (0, 20), (20, 50):
-        cost = _cost(costs, start, end)
-        what = f"Sampling and health readings, from {start} to {end} s"
-        yield Row(what, f"{cost:.2%} of the workers' CPU time", "at most 0.5%", cost <= 0.005)
+        result = f"{(cost := _cost(costs)):.2%} of CPU time"
+        yield Row("Sampling and health readings in that run", result, "at most 0.5%", cost <= 0.005)
+    runs = (_ours(2, 3, []) for _ in range(tries))
+    right = sum(found.argmax() == exact.argmax() for found, exact in runs)
+    result = f"right in {right} runs of {tries}"
+    yield Row("The top line after 3 s", result, "always", right == tries)

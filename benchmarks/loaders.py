@@ -78,7 +78,7 @@ def jpeg(directory: Path) -> Maker:
 
 
 def tokenizing() -> Maker:
-    tokenizer = Tokenizer.from_file(data.tokenizer_file())
+    tokenizer = Tokenizer.from_file(data.tokenizer_file()).compile()
 
     def tokenize(text: str) -> torch.Tensor:
         return torch.tensor(tokenizer.encode(text).ids[:512])

@@ -55,8 +55,8 @@ def latency_row(kind: str, aggregator: sa.StatsAggregator) -> Row:
         f"One more `latency_stats` stage, {kind}",
         f"{(many - few) / STAGES / ELEMENTS * 1e9:.0f} ns an element, "
         f"{ratio:.2f} times a generator that reads the clock twice",
-        "at most 1.75 times",
-        ratio <= 1.75,
+        "at most 1.3 times",
+        ratio <= 1.3,
     )
 
 

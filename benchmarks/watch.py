@@ -24,16 +24,17 @@ _MINUTE = 60.0
 _FORK = multiprocessing.get_context("fork")
 
 
-def added_cpu(
-    make: loaders.Maker, tool: tools.Tool, secs: float = _MINUTE, epochs: int = 1
-) -> list[float]:
-    """For each epoch of about so many seconds, as a share of the plain job's CPU time."""
-    few = 16
-    while (quick := _side_by_side(make, tools.nothing, few, 1)[0, 0, 1]) < secs / 40:
-        few *= 3
-    batches = round(few * secs / float(quick))
+def added_cpu(make: loaders.Maker, tool: tools.Tool, batches: int, epochs: int = 1) -> list[float]:
+    """For each epoch, as a share of the plain job's CPU time."""
     plain, watched = _side_by_side(make, tool, batches, epochs)[:, :, 0]
     return (watched / plain - 1).tolist()
+
+
+def _batches_in(secs: float, make: loaders.Maker) -> int:
+    few = 16
+    while (taken := float(_side_by_side(make, tools.nothing, few, 1)[0, 0, 1])) < secs / 30:
+        few *= 3
+    return round(few * secs / taken)
 
 
 def _side_by_side(make: loaders.Maker, tool: tools.Tool, batches: int, epochs: int) -> torch.Tensor:
@@ -80,9 +81,11 @@ def _cpu_secs(watching: tools.Watching) -> float:
 
 
 def _rows(what: str, make: loaders.Maker) -> Iterator[Row]:
-    first, second = added_cpu(make, tools.watch, epochs=2)
+    batches = _batches_in(_MINUTE, make)
+    first, second = added_cpu(make, tools.watch, batches, epochs=2)
     others = {"control": tools.nothing, "TraceML": tools.traceml, "py-spy": tools.py_spy}
-    beside = ", ".join(f"{name} {added_cpu(make, tool)[0]:.2%}" for name, tool in others.items())
+    costs = {name: added_cpu(make, tool, batches)[0] for name, tool in others.items()}
+    beside = ", ".join(f"{name} {cost:.2%}" for name, cost in costs.items())
     result = f"{first:.2%} of CPU time; {beside}"
     yield Row(f"`watch` on {what}, first minute", result, "at most 1%", first <= 0.01)
     yield Row("The same, second minute", f"{second:.2%}", "at most 0.5%", second <= 0.005)
