@@ -22,7 +22,7 @@ def finish_time(array):
 
 
 def train(load_over_step, steps=80):
-    """The report, and the share of the time in which the device truly did nothing."""
+    """The report, and bounds on the true idle share: a busy host makes the observer late."""
     weights, times = jax.block_until_ready(step(jnp.eye(400))), []
     for _ in range(5):
         began = time.perf_counter()
@@ -37,7 +37,9 @@ def train(load_over_step, steps=80):
             before.block_until_ready()
     assert (weights == jnp.eye(400)).all()
     idle = sum(max(0, began - end.result()) for began, end in zip(launches[1:], ends, strict=False))
-    return sa.diagnose(batches.aggregator), idle / (launches[-1] - launches[0])
+    quickest = min(end.result() - began for began, end in zip(launches, ends, strict=True))
+    secs = launches[-1] - launches[0]
+    return sa.diagnose(batches.aggregator), (idle / secs, 1 - quickest * (steps - 1) / secs)
 
 
 def test_hidden_input_is_no_bottleneck():
@@ -47,12 +49,12 @@ def test_hidden_input_is_no_bottleneck():
 
 
 def test_idle_time_is_measured_where_the_device_finishes_during_the_wait():
-    report, idle = train(2.5)
-    assert report.device_idle_fraction == pytest.approx(idle, abs=0.05)
+    report, (least, most) = train(2.5)
+    assert least - 0.05 < report.device_idle_fraction < most + 0.05
     assert report.device_idle_fraction < report.wait_fraction - 0.1
     assert report.bottleneck.name == "load"
-    most = report.throughput / (1 - report.device_idle_fraction)
-    assert report.predict(speedup={"load": 100}) == pytest.approx(most, rel=0.05)
+    fastest = report.throughput / (1 - report.device_idle_fraction)
+    assert report.predict(speedup={"load": 100}) == pytest.approx(fastest, rel=0.05)
 
 
 def test_donated_arrays_are_still_donated():

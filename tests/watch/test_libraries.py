@@ -1,8 +1,10 @@
 """Hugging Face's streams, Grain and `torchdata.nodes`, with no `sa.stage`."""
 
 import functools
+import pickle
 import time
 
+import cloudpickle
 import datasets
 import grain
 import pytest
@@ -183,3 +185,12 @@ def test_an_unknown_version_is_a_plain_iterable_with_a_note(monkeypatch, library
     assert plain(watched) == expected
     found = sa.diagnose(watched.aggregator).to_dict()
     assert found["kind"] == "iterable" and f"{library.__name__} 99.0" in found["notes"][0]
+
+
+def test_a_function_can_be_pickled_by_value_during_an_epoch():
+    def tripled(item):
+        return 3 * item
+
+    for _ in sa.watch(grain_dataset(tripled, 2, size=4)):
+        copied = pickle.loads(cloudpickle.dumps(tripled))
+    assert copied(2) == 6

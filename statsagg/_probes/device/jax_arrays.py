@@ -4,13 +4,16 @@ The two ends of a wait settle it, unless the device finishes in between. For tho
 looks at random times, and the share of its looks that find the work done is the idle share.
 """
 
+import functools
+import operator
 import random
 import sys
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import filterfalse
 from typing import Any
 
 from statsagg._probes import alarm
@@ -20,6 +23,7 @@ _SHORTEST_GAP_SECS, _LONGEST_GAP_SECS = 0.002, 0.1
 _UNNEEDED_LOOKS = 200  # After so many with no use, the thread ends.
 _PATIENCE_SECS = 50e-6
 _REMEMBERED_WAITS = 100
+_IS_DELETED, _IS_READY = operator.methodcaller("is_deleted"), operator.methodcaller("is_ready")
 
 
 def is_in_use() -> bool:
@@ -35,7 +39,7 @@ class _Wait:
         self.looks: list[bool] = []
 
     def is_done(self) -> bool:
-        return not any(_is_pending(reference()) for reference in self._pending)
+        return next(_unready(map(weakref.ref.__call__, self._pending)), None) is None
 
 
 class Readiness:
@@ -46,7 +50,7 @@ class Readiness:
         self._usual_share = 0.0
 
     def begin(self) -> bool:
-        pending = [weakref.ref(array) for array in self._live_arrays() if _is_pending(array)]
+        pending = list(map(weakref.ref, _unready(self._live_arrays())))
         self._wait = _Wait(pending) if pending else None
         return True
 
@@ -74,8 +78,11 @@ class Readiness:
                 if (wait := self._wait) is not None:
                     wait.looks.append(wait.is_done())
                 self._looks_left -= 1
+        self._looks_left = 0
         sleeper.close()
 
 
-def _is_pending(array: Any) -> bool:
-    return array is not None and not array.is_deleted() and not array.is_ready()
+def _unready(arrays: Iterable[Any]) -> Iterator[Any]:
+    """All in builtins, so that no other thread can delete an array between the two questions."""
+    alive = filterfalse(_IS_DELETED, filter(functools.partial(operator.is_not, None), arrays))
+    return filterfalse(_IS_READY, alive)

@@ -21,7 +21,6 @@ _SEVERAL = "It draws on several DataLoaders. To see their stages, watch each of 
 
 
 def begin(wrapper: Any, watched: Watched) -> Epoch | None:
-    found: dict[int, Any] = {}
     level, seen = [wrapper], {id(wrapper)}
     for _ in range(_DEEPEST):
         parts = {
@@ -30,11 +29,12 @@ def begin(wrapper: Any, watched: Watched) -> Epoch | None:
         seen |= parts.keys()
         if any(class_attribute(type(part), "_statsagg_watched") for part in parts.values()):
             return None  # That one records for itself.
-        found |= {key: part for key, part in parts.items() if _is_a_loader(part)}
-        level = [part for key, part in parts.items() if key not in found][:_MOST_OBJECTS]
+        if found := list(filter(_is_a_loader, parts.values())):
+            break
+        level = list(parts.values())[:_MOST_OBJECTS]
     if len(found) > 1:
         raise Unseen(_SEVERAL)
-    return next((passes.begin(each, watched, wrapper) for each in found.values()), None)
+    return passes.begin(found[0], watched, wrapper) if found else None
 
 
 def _is_a_loader(value: object) -> bool:
