@@ -17,9 +17,22 @@ def near(expected):
 
 
 @contextlib.contextmanager
-def simulated_time():
-    """For statsagg's timers, time passes only when this thread sleeps, and nothing computes."""
+def simulated_time(tick_secs=0.0):
+    """For statsagg's timers, time passes only when this thread sleeps or calls `compute(secs)`.
+
+    That is what it yields. With `tick_secs`, CPU time advances in steps of that.
+    """
     now, thread, really_sleep = 1.0, threading.current_thread(), time.sleep
+    computed = 0.0
+
+    def compute(secs):
+        nonlocal computed
+        computed += secs
+        sleep(secs)
+
+    def cpu():
+        compute.reads += 1
+        return computed // tick_secs * tick_secs if tick_secs else computed
 
     def sleep(secs):
         nonlocal now
@@ -33,9 +46,12 @@ def simulated_time():
             sleep(_READ_SECS)
         return now
 
-    simulated = clock.Clock(
-        read, thread_cpu=float, process_cpu=float, core_queue=lambda: None, is_real=False
-    )
+    class Simulated(clock.Clock):
+        def is_coarse(self):
+            return bool(tick_secs)
+
+    compute.reads = 0
+    simulated = Simulated(read, cpu, cpu, core_queue=lambda: None, is_real=False)
     with pytest.MonkeyPatch.context() as patch, clock.using(simulated):
         patch.setattr(time, "sleep", sleep)
-        yield
+        yield compute

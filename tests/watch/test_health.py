@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import time
+from types import SimpleNamespace
 
 import pytest
 import threadpoolctl
@@ -12,10 +13,10 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 import statsagg as sa
 from statsagg._core import clock
-from statsagg._probes.vitals import Trend
-from support.clock import near
+from statsagg._probes import vitals
+from support.clock import near, simulated_time
 from support.events import values
-from support.work import Compute, Sleep
+from support.work import Sleep
 from watch.parts import Numbers
 
 
@@ -109,11 +110,15 @@ def test_how_a_worker_ended():
     )
 
 
+def test_a_cpu_clock_is_known_to_tick_by_standing_still():
+    assert clock.Clock(thread_cpu=lambda: 0.01).is_coarse()
+    assert not clock.Clock(thread_cpu=iter([0.01, 0.010001]).__next__).is_coarse()
+
+
 def test_a_cpu_clock_that_ticks_still_shows_computing():
-    ticking = clock.Clock(thread_cpu=lambda: time.thread_time() // 0.01 * 0.01)
-    with clock.using(ticking):
-        report = diagnosed(DataLoader(Numbers(Compute(0.001), 800), 40, collate_fn=len))
-    assert report.bottleneck.cpu_secs == pytest.approx(0.04, rel=0.3)
+    with simulated_time(tick_secs=0.01) as compute:
+        report = diagnosed(DataLoader(Numbers(lambda _: compute(0.001), 800), 40, collate_fn=len))
+    assert report.bottleneck.cpu_secs == pytest.approx(0.04, abs=0.01 / 19)  # A tick in all.
 
 
 @pytest.mark.parametrize(
@@ -126,13 +131,49 @@ def test_a_cpu_clock_that_ticks_still_shows_computing():
     ],
 )
 def test_only_a_rise_that_goes_on_is_a_trend(readings, rate):
-    trend = Trend()
+    trend = vitals.Trend()
     assert [trend.add(when, value) for when, value in enumerate(readings)][-1][1] == rate
 
 
 def test_rare_heavy_calls_keep_their_cpu_time():
     def by_chunks(value):
-        return Compute(0.03)(value) if value % 200 == 0 else value
+        compute(0.03 if value % 200 == 0 else 0.0)
 
-    report = diagnosed(DataLoader(Numbers(by_chunks, 2000), 200, collate_fn=len))
-    assert report.bottleneck.cpu_secs == pytest.approx(0.03, rel=0.3)
+    with simulated_time() as compute:
+        report = diagnosed(DataLoader(Numbers(by_chunks, 2000), 200, collate_fn=len))
+    assert report.bottleneck.cpu_secs == near(0.03)
+
+
+def test_a_slow_stage_reads_its_cpu_time_for_few_calls_and_keeps_the_total():
+    def mixed(_):
+        compute(0.004)
+        time.sleep(0.002)
+
+    with simulated_time() as compute:
+        report = diagnosed(DataLoader(Numbers(mixed, 20_000), 50, collate_fn=len))
+    assert report.bottleneck.own_secs == near(50 * 0.006)
+    assert report.bottleneck.cpu_secs == pytest.approx(50 * 0.004, rel=64 / 20_000)  # Half a gap.
+    assert compute.reads < 20_000 / 4
+
+
+@pytest.mark.parametrize(("copied_each_time", "walks"), [(0, 2), (5e6, 10)])
+def test_a_workers_pages_are_gone_through_only_while_it_copies_them(
+    monkeypatch, copied_each_time, walks
+):
+    class Process:
+        allocated, private, cpu_secs = 300e6, 10e6, 0.0
+
+        def memory_info(self):
+            return SimpleNamespace(rss=self.allocated + 50e6, shared=50e6)
+
+        def memory_full_info(self):
+            self.cpu_secs += 0.01
+            return SimpleNamespace(uss=self.private)
+
+    process, worker = Process(), vitals.Vitals("worker_0", time.time())
+    monkeypatch.setattr(vitals, "time", SimpleNamespace(thread_time=lambda: process.cpu_secs))
+    for second in range(10):
+        process.allocated += 7e6
+        process.private += 7e6 + copied_each_time
+        assert worker._private_bytes(process, second) == process.private
+    assert process.cpu_secs == near(0.01 * walks)

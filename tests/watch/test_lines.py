@@ -23,6 +23,7 @@ from torch.utils.data import DataLoader, Subset, TensorDataset
 
 import statsagg as sa
 from statsagg._cli import terminal
+from statsagg._probes import sampler
 from statsagg._schema.samples import Line, Site, most_of
 from support.events import record_times
 from support.tensorboard import wait_until
@@ -135,6 +136,19 @@ def test_folding_sites_keeps_the_total_and_the_hottest_line(weights):
     assert len(folded) <= 11
     assert sum(folded.values()) == pytest.approx(sum(sites.values()))
     assert max(sites.values()) <= max(secs for site, secs in folded.items() if site.line.file)
+
+
+@pytest.mark.parametrize(
+    ("secs", "sparseness", "crowded", "samples"),
+    [(3, 1, 1, 200), (20, 1, 1, 767), (20, 1.5, 1, 511), (20, 1.5, 4, 254), (60, 1, 1, 1097)],
+)
+def test_samples_thin_out_with_age_and_are_shared(secs, sparseness, crowded, samples):
+    ages = itertools.accumulate(
+        itertools.repeat(0.0), lambda age, _: age + sampler.gap_secs(age, sparseness, crowded)
+    )
+    assert len(list(itertools.takewhile(lambda age: age < secs, ages))) == pytest.approx(
+        samples, abs=2
+    )
 
 
 def test_signals_profilers_and_native_calls_are_not_disturbed():
