@@ -6,15 +6,13 @@ from dataclasses import asdict
 from typing import Any
 
 from statsagg._core.display import Displayable
-from statsagg._diagnosis import dates, units
+from statsagg._diagnosis import chance, dates, units
 from statsagg._diagnosis.changes import line_changes, stage_changes
 from statsagg._diagnosis.from_logdir import lineage
 from statsagg._diagnosis.model import PipelineModel
 from statsagg._diagnosis.report import Report, judgements_of
-from statsagg._diagnosis.side import batch_size_of, machine_noise_of, noise_of, side_of
+from statsagg._diagnosis.side import batch_size_of, side_of
 
-_LEAST_NOISE = 0.04  # Runs differ by more than the periods of one run do.
-_ASSUMED_NOISE = 0.1
 _STARTUP_MATTERS = 1.1  # Times the change in steady state, with start-up counted in.
 _OTHER_BYTES = 1.5
 _MOSTLY_THE_STEP, _EXPLAINS = 0.7, 0.5  # Of the change in the time for one unit.
@@ -30,9 +28,7 @@ class Comparison(Displayable):
         sizes = (old_size, new_size) if old_size and new_size else (1, 1)
         self._unit = "item" if old_size and new_size else new.unit
         self._sides = was, now = side_of(before, sizes[0]), side_of(after, sizes[1])
-        self._noises = noise_of(old), noise_of(new)
-        within = (_ASSUMED_NOISE if each is None else each for each in self._noises)
-        noise = max(_LEAST_NOISE, math.hypot(*within, *map(machine_noise_of, self._models)))
+        noise = chance.between(old, new)
 
         ratio = now.throughput / was.throughput if was.throughput and now.throughput else None
         self.throughput_ratio = ratio
@@ -171,10 +167,10 @@ class Comparison(Displayable):
                 f"The {units.plural(self._unit)} differ in size, and how many items they hold is "
                 "unknown. The ratio does not allow for that."
             )
-        if self.throughput_ratio and None in self._noises:
+        if self.throughput_ratio and None in map(chance.within, self._models):
             yield (
                 "A run has too few periods to measure its noise, which is taken to be "
-                f"{units.percent(_ASSUMED_NOISE)}."
+                f"{units.percent(chance.ASSUMED)}."
             )
         if bool(old.sites) != bool(new.sites):
             yield "Only one run's lines were sampled, so lines are not compared."

@@ -1,23 +1,11 @@
 """One run's figures, as a comparison needs them."""
 
-import math
 from dataclasses import dataclass
 
-import numpy as np
-
-from statsagg._diagnosis.from_logdir import points_of
 from statsagg._diagnosis.model import PipelineModel
-from statsagg._diagnosis.periods import periods_of
 from statsagg._diagnosis.report import Report, judgements_of
-from statsagg._schema.description import CONSUMER, Role
+from statsagg._schema.description import Role
 from statsagg_writers import shown
-
-_BLOCKS, _LEAST_BLOCKS = 8, 3  # Neighbouring periods are alike, so a run counts as a few long ones.
-_PERIOD_SECS = 0.05
-# The same job's CPU time differs by a fifth from one short run to the next on a shared host. A long
-# run has met those speeds itself, and its periods show them.
-_RUN_SECS, _WANDER = (10.0, 600.0), (0.15, 0.0)
-_STUDENT = {3: 4.3, 4: 3.2, 5: 2.8, 6: 2.6, 7: 2.45, 8: 2.4}  # For 95%, by the number of blocks.
 
 
 @dataclass(frozen=True)
@@ -87,28 +75,3 @@ def batch_size_of(model: PipelineModel) -> float | None:
             taken = fed.kept / model.elements if fed.kept else fed.calls_per_element
             size = taken and (size or 1) * max(1, round(taken / stage.calls_per_element))
     return size
-
-
-def machine_noise_of(model: PipelineModel) -> float:
-    """How far the same could be off because a short run met the machine at another speed.
-
-    That bears only on the part of its pace that is computing.
-    """
-    if not model.period_secs:
-        return 0.0
-    computing = {name: model.step_cpu_secs * (name == CONSUMER) for name in model.groups}
-    for stage in model.stages:
-        group = model.groups[stage.group]
-        computing[stage.group] += (stage.cpu_secs or 0.0) * group.stretch / group.working_lanes
-    share = min(1.0, max(computing.values()) / model.period_secs)
-    return share * float(np.interp(math.log(model.steady_secs), np.log(_RUN_SECS), _WANDER))
-
-
-def noise_of(model: PipelineModel) -> float | None:
-    """How far the logarithm of its pace could be off by chance, if it has periods to tell from."""
-    periods = periods_of(points_of(model), _PERIOD_SECS)
-    if (count := min(_BLOCKS, len(periods.secs))) < _LEAST_BLOCKS:
-        return None
-    edges = np.linspace(0, len(periods.secs), count, endpoint=False).astype(int)
-    paces = np.add.reduceat(periods.secs, edges) / np.add.reduceat(periods.elements, edges)
-    return _STUDENT[count] * float(np.log(paces).std(ddof=1)) / math.sqrt(count)

@@ -5,8 +5,9 @@ import pytest
 
 import statsagg as sa
 from statsagg._diagnosis.changes import line_changes
-from statsagg._diagnosis.model import PipelineModel
-from statsagg._schema.description import Pipeline
+from statsagg._diagnosis.model import GroupModel, PipelineModel, StageModel
+from statsagg._diagnosis.report import reports_on
+from statsagg._schema.description import Pipeline, Role
 from statsagg._schema.samples import Line, Site
 from support.clock import near
 from support.runs import train
@@ -89,3 +90,28 @@ def test_a_line_is_the_same_after_an_edit_above_it():
         ("find", "a.py:8", "came"),
         ("load", "a.py:9", "same"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("secs", "cpu_share", "others", "outcome"),
+    [
+        (5, 1, 1, "slower"),
+        (5, 1, 1.4, "unclear"),
+        (5, 0.01, 1.4, "slower"),
+        (900, 1, 1.4, "slower"),
+    ],
+)
+def test_a_short_run_may_have_met_a_slower_machine(secs, cpu_share, others, outcome):
+    def report(*costs):
+        stages = tuple(
+            StageModel(
+                name, Role.MAP, sa.BottleneckType.OTHER, name, own_secs=s, cpu_secs=s * cpu_share
+            )
+            for name, s in zip("abc", costs, strict=True)
+        )
+        count = round(secs / sum(costs))
+        model = PipelineModel("t", "h", Pipeline(), stages, {"": GroupModel()}, count, secs, 0)
+        return next(reports_on([model]))
+
+    change = sa.compare(report(0.1, 0.001, 0.001), report(0.14, 0.001 * others, 0.001 * others))
+    assert change.to_dict()["outcome"] == outcome
