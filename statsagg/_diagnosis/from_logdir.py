@@ -70,7 +70,7 @@ def models_from_histories(
             host, name, _ = history.key
             if (model := models.get((host, name or FUNCTIONS))) is not None:
                 under_way = any(point.elements for point in history.progress if point.time <= start)
-                own = _own_launches(launches, host, name)
+                own = _own_launches(launches, history)
                 model = replace(model, timeline=_timeline(own), under_way=under_way, job=shown(job))
                 model = replace(model, launches=own, diagnosed=history, logdir=histories)
                 if ended < restarted[job]:  # Only an earlier launch ran it.
@@ -179,13 +179,20 @@ def values_between(
     return since(later, read(history.places[first - 1]).get(history.key, {}))
 
 
-def _own_launches(launches: list[_Launch], host: str, name: str) -> tuple[History, ...]:
+def _own_launches(launches: list[_Launch], own: History) -> tuple[History, ...]:
+    """A loader whose lines an edit has moved is known by its turn among those of its script."""
+    host, name, _ = own.key
+
+    def on_its_host(launch: _Launch) -> list[History]:
+        here = [history for key, history in launch.items() if key[0] == host]
+        return here or [h for key, h in launch.items() if not is_rank(key[0]) and not is_rank(host)]
+
+    turn = next(n for each in launches for n, h in enumerate(on_its_host(each)) if h is own)
     found: list[History] = []
-    for launch in launches:
-        alike = [] if is_rank(host) else [k for k in launch if k[1] == name and not is_rank(k[0])]
-        key = alike[0] if len(alike) == 1 else (host, name)
-        if key in launch and not (found and found[-1].end_time >= launch[key].end_time):
-            found.append(launch[key])
+    for alike in map(on_its_host, launches):
+        same = [each for each in alike if each.key.pipeline == name] or alike[turn : turn + 1]
+        if len(same) == 1 and not (found and found[-1].end_time >= same[0].end_time):
+            found += same
     return tuple(found)
 
 

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from statsagg._diagnosis.comparison import Comparison
-from statsagg._diagnosis.from_logdir import lineage
 from statsagg._diagnosis.report import Report, judgements_of
 from statsagg._picture.axis import Stretch
 from statsagg._picture.comparison import sides_of
@@ -11,7 +10,7 @@ from statsagg._picture.marks import report_between
 from statsagg._picture.picture import picture_of
 from statsagg._picture.rendering import render
 from statsagg._picture.timeline import axis_of, course_of
-from statsagg._tab.jobs import Follower
+from statsagg._tab.jobs import Follower, names_of
 
 
 class Choice(NamedTuple):
@@ -35,7 +34,7 @@ def draw(job: Follower, choice: Choice, baseline: Follower | None) -> Drawing:
     """With a `baseline`, the comparison. A job is compared with its own launch before."""
     report = whole = job.report(choice.pipeline)
     model, notes = judgements_of(whole)[0].model, job.damage
-    if choice.pipeline and lineage(choice.pipeline) != lineage(whole.pipeline):
+    if choice.pipeline and choice.pipeline not in names_of(model):
         notes.append(f"This run has no pipeline {choice.pipeline}, so {whole.pipeline} is shown.")
     newest = max(history.end_time for history in model.logdir)
     if stretch := (newest - choice.last_secs, newest) if choice.last_secs else choice.picked:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from tensorboard import plugin_util
 
-from statsagg._diagnosis.from_logdir import lineage, models_from_histories
+from statsagg._diagnosis.from_logdir import models_from_histories
 from statsagg._diagnosis.model import PipelineModel
 from statsagg._diagnosis.record_index import RecordIndex
 from statsagg._diagnosis.report import Report, reports_on
@@ -41,6 +41,11 @@ def find_jobs(context: Any, environ: dict[str, Any]) -> dict[str, Job]:
     return jobs
 
 
+def names_of(model: PipelineModel) -> set[str]:
+    """An edit to a script can change its loader's name from one launch to the next."""
+    return {model.name, *(launch.key.pipeline for launch in model.launches)}
+
+
 class Follower:
     """Reads only what has been added to a job's files. Not thread-safe."""
 
@@ -64,7 +69,7 @@ class Follower:
         """On that pipeline, or on the main one if there is none of that name."""
         main = next(reports_on(self.models))
         names = [name for name in main.pipelines if name == pipeline]
-        names += (name for name in main.pipelines if lineage(name) == lineage(pipeline))
+        names += (model.name for model in self.models if pipeline in names_of(model))
         if not names or names[0] == main.pipeline:
             return main
         return next(reports_on(self.models, names[0]))

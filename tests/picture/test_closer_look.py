@@ -131,7 +131,7 @@ def test_the_file_of_a_rerun_names_it_frames_it_and_keeps_the_launch_before(page
     plot, frame = boxes(page, ".waiting .plot:visible, .waiting .stretch:visible")
     assert frame["width"] / plot["width"] == pytest.approx(4 / 9, abs=0.02)
     page.get_by_role("radio", name="Restart").click()
-    assert texts(page, ".card.bottleneck .name:visible") == ["read", "decode"]
+    assert texts(page, ".card.bottleneck .name:visible") == ["read"]
     page.keyboard.press("ArrowLeft")
     assert texts(page, ".card.bottleneck .name:visible") == ["decode"]
 

@@ -19,8 +19,8 @@ def logdir(tmp_path_factory):
     run = logdir / AWKWARD_RUN
     train(run, 24, step=6, read=between(10, 15, 6.0), decode=0.5)
     train(run, 3, start=24, name="validation", step=3, resize=1.0)
-    train(logdir / "rerun", 8, start=30, step=3, read=3.0, decode=0.01)
-    train(logdir / "rerun", 2, start=39, step=3, read=0.01, decode=0.5)
+    train(logdir / "rerun", 8, start=30, name="job.py:7", step=3, read=3.0, decode=0.01)
+    train(logdir / "rerun", 2, start=39, name="job.py:9", step=3, read=0.01, decode=0.5)
     return logdir
 
 
@@ -58,7 +58,7 @@ def test_the_choice_survives_a_reload_and_going_back_and_is_a_link(page, board):
     page.goto(f"{board.url}/#statsagg&statsagg.run=<b>typo")
     expect(tab.locator("#view h2")).to_have_text("There is no run named <b>typo")
     page.goto(f"{board.url}/#statsagg&statsagg.run=rerun&statsagg.pipeline=gone")
-    expect(tab.locator("#view")).to_contain_text("no pipeline gone, so train is shown")
+    expect(tab.locator("#view")).to_contain_text("no pipeline gone, so job.py:9 is shown")
     page.go_back()
     page.go_back()
     expect(bottleneck(tab)).to_have_text("resize")

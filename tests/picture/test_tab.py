@@ -151,6 +151,13 @@ def test_a_restart_frames_the_latest_start_and_keeps_the_earlier(board, logdir):
     assert "restarted" not in view(board, run="two")["html"]
 
 
+def test_ranks_that_have_ended_are_named_in_a_later_stretch(page, board, logdir):
+    _, before_last, last = record_times(logdir / "ranks")
+    choice = {"run": "ranks", "stretch": "picked", "start": before_last + 1e-3, "end": last}
+    page.set_content(view(board, **choice)["html"])
+    expect(page.locator(".note")).to_contain_text("rank 0, rank 1")
+
+
 def test_a_stretch_without_records_says_so(board):
     html = view(board, run="two", pipeline="train", stretch="picked", start=1, end=2)["html"]
     assert "did not run in that stretch" in html
