@@ -11,7 +11,7 @@ expect.set_options(timeout=60_000)
 _BROWSERS = ["chromium", "chromium-browser", "google-chrome"]
 _POLL_SOONER = """if (location.pathname.includes("plugin")) {
     const wait = setTimeout;
-    window.setTimeout = (callback, ms) => wait(callback, ms / 8);
+    window.setTimeout = (callback, ms) => wait(callback, ms / 4);
 }"""
 
 

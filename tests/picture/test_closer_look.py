@@ -45,7 +45,7 @@ def model():
 def rerun(tmp_path_factory):
     run = tmp_path_factory.mktemp("runs") / "<i>try"
     train(run, 4, step=3, read=3.0, decode=0.01)
-    train(run, 4, start=5, step=3, read=0.01, decode=0.5)
+    train(run, 4, start=5.5, step=3, read=0.01, decode=0.5)
     return run
 
 
@@ -127,9 +127,9 @@ def test_ten_minutes_can_be_seen_in_a_week(page, show, model):
 def test_the_file_of_a_rerun_names_it_frames_it_and_keeps_the_launch_before(page, show, rerun):
     show(sa.diagnose(rerun))
     assert page.title() == "Input pipeline report: <i>try"
-    assert texts(page, ".note:visible")[0].startswith("The job restarted at 2026-03-01 00:05:00")
+    assert texts(page, ".note:visible")[0].startswith("The job restarted at 2026-03-01 00:05:")
     plot, frame = boxes(page, ".waiting .plot:visible, .waiting .stretch:visible")
-    assert frame["width"] / plot["width"] == pytest.approx(4 / 9, abs=0.02)
+    assert frame["width"] / plot["width"] == pytest.approx(4 / 9.5, abs=0.02)
     page.get_by_role("radio", name="Restart").click()
     assert texts(page, ".card.bottleneck .name:visible") == ["read"]
     page.keyboard.press("ArrowLeft")

@@ -1,5 +1,6 @@
 """The tab keeps the user's place, and says why when it cannot."""
 
+import re
 import shutil
 
 import pytest
@@ -33,6 +34,10 @@ def board(logdir):
 
 def bottleneck(tab):
     return tab.locator(".card.bottleneck .name")
+
+
+def picked_minutes(page):
+    return [(float(at) - MIDNIGHT) / 60 for at in re.findall(r"(?:start|end)=([\d.]+)", page.url)]
 
 
 def settled(tab):
@@ -80,7 +85,7 @@ def test_zooming_marks_reruns_and_comparing(page, board):
 
     tab.locator("#run").select_option(AWKWARD_RUN)
     expect(tab.locator(".chip.slow")).to_contain_text("in read")
-    plot, picked = tab.locator(".waiting .plot"), tab.locator("#picked")
+    plot = tab.locator(".waiting .plot")
     drag(page, plot, MIDNIGHT + 120, MIDNIGHT + 360)
     expect(bottleneck(tab)).to_have_text("decode")
     expect(tab.locator("#pipeline option")).to_have_text(["train", "validation"])
@@ -89,12 +94,12 @@ def test_zooming_marks_reruns_and_comparing(page, board):
     tab.get_by_role("radio", name="Slow").press("Space")
     expect(bottleneck(tab)).to_have_text("read")
     expect(tab.get_by_role("radio", name="Slow")).to_be_focused()
-    expect(picked).to_contain_text(" to 00:15:")
+    assert picked_minutes(page) == pytest.approx([10, 15], abs=0.4)
     tab.locator(".waiting .chart").focus()
     for key in "ArrowRight", "ArrowRight", "+":
         page.keyboard.press(key)
-    expect(picked).to_contain_text("00:16:")
     expect(bottleneck(tab)).to_have_text("decode")
+    assert picked_minutes(page) == pytest.approx([16.25, 18.75], abs=0.8)
 
 
 def test_a_live_job_is_followed_through_validation_selecting_and_deletion(page, board, logdir):
