@@ -24,6 +24,7 @@ from benchmarks.harness import Row
 JOBS = [
     "augmenting_without_workers",
     "downloading_without_workers",
+    "downloading_with_two_workers",
     "blas_threads_in_each_worker",
     "index_loaded_by_each_new_worker",
     "many_short_epochs",
