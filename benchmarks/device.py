@@ -1,7 +1,8 @@
 """The device's idle share against the truth, on a CUDA GPU: `python -m benchmarks.device`.
 
 The truth is one minus the watched loop's rate times the step's time, which is measured by running
-steps with no input. `python -m benchmarks.device jax` does the same for JAX, on any device.
+steps with no input. `python -m benchmarks.device jax` does the same for JAX. On the CPU its input
+sleeps, so as not to take the device's cores.
 """
 
 import itertools
@@ -20,14 +21,14 @@ def compute(secs):
 
 
 class Batches:
-    def __init__(self, secs, make):
-        self.secs, self.make = secs, make
+    def __init__(self, secs, make, work=compute):
+        self.secs, self.make, self.work = secs, make, work
 
     def __len__(self):
         return 1_000_000
 
     def __getitem__(self, index):
-        compute(self.secs)
+        self.work(self.secs)
         return self.make(index)
 
 
@@ -114,7 +115,8 @@ def with_jax():
     import jax
     import numpy as np
 
-    size = 400 if jax.default_backend() == "cpu" else 8192
+    on_cpu = jax.default_backend() == "cpu"
+    size = 400 if on_cpu else 8192
     update = jax.jit(
         lambda w, x: jax.lax.fori_loop(0, 6, lambda _, a: a @ a, w * x), donate_argnums=0
     )
@@ -132,7 +134,7 @@ def with_jax():
     step_secs = secs_each(step, finish)
     print(f"{jax.devices()[0].device_kind}, JAX {jax.__version__}, {step_secs:.4f} s a step")
     for load in 0.6, 1.6, 3:
-        data = Batches(load * step_secs, lambda _: np.float32(1))
+        data = Batches(load * step_secs, lambda _: np.float32(1), time.sleep if on_cpu else compute)
         batches = map(data.__getitem__, itertools.count())
         judge(f"JAX, input {load} of a step", batches, step, finish, step_secs)
 

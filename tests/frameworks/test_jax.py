@@ -64,3 +64,8 @@ def test_donated_arrays_are_still_donated():
         before, weights = weights, step(weights)
         assert before.is_deleted()
     assert sa.diagnose(batches.aggregator).device_idle_fraction is not None
+
+
+def test_jax_lists_its_newest_arrays_first():
+    arrays = [jnp.full(3, number) for number in range(40)]
+    assert jax.live_arrays()[0] is arrays[-1]

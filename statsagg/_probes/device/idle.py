@@ -11,10 +11,12 @@ from statsagg._core import tags
 from statsagg._probes.device import cuda, jax_arrays
 from statsagg._probes.fuse import Fuse
 from statsagg._probes.scope import Scope
+from statsagg._probes.timer import updated_usual
 
 _YOUNG_SECS, _YOUNG_SHARE, _SHARE = 5.0, 0.02, 0.002  # Of the loop's time, for measuring.
 _LONGEST_SEARCH_GAP_SECS = 10.0
 _REMEMBERED_WAITS = 200
+_FIRST_COST_SECS = 1e-3  # The first measurement also sets things up.
 
 
 class Gauge(Protocol):
@@ -94,7 +96,7 @@ class DeviceIdle:
         began = self._now()
         gauge.end(wait_secs, self._measured)
         cost = self._spent + self._now() - began
-        self._cost += (min(cost, 3 * (self._cost or 1e-5)) - self._cost) / 2
+        self._cost = updated_usual(self._cost, cost) if self._cost else min(cost, _FIRST_COST_SECS)
         share = _YOUNG_SHARE if time.time() - self._scope.began < _YOUNG_SECS else _SHARE
         apart = self._cost / (share * self._period) if self._period else 0.0
         # At random, so as not to fall in step with a loop that synchronises every few steps.

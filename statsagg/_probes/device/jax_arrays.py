@@ -13,7 +13,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import filterfalse
+from itertools import filterfalse, islice
 from typing import Any
 
 from statsagg._probes import alarm
@@ -23,6 +23,7 @@ _SHORTEST_GAP_SECS, _LONGEST_GAP_SECS = 0.002, 0.1
 _UNNEEDED_LOOKS = 200  # After so many with no use, the thread ends.
 _PATIENCE_SECS = 50e-6
 _REMEMBERED_WAITS = 100
+_FOLLOWED = 16  # JAX lists the newest arrays first, and those are the last to be ready.
 _IS_DELETED, _IS_READY = operator.methodcaller("is_deleted"), operator.methodcaller("is_ready")
 
 
@@ -50,7 +51,7 @@ class Readiness:
         self._usual_share = 0.0
 
     def begin(self) -> bool:
-        pending = list(map(weakref.ref, _unready(self._live_arrays())))
+        pending = list(map(weakref.ref, islice(_unready(self._live_arrays()), _FOLLOWED)))
         self._wait = _Wait(pending) if pending else None
         return True
 
