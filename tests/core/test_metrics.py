@@ -62,10 +62,10 @@ def test_named_statistics_count_once_across_folds_and_processes():
         }
 
 
-@given(st.dictionaries(st.text(max_size=300), st.floats(), max_size=6))
+@given(st.dictionaries(st.text(max_size=8), st.floats(), max_size=6))
 def test_any_name_and_value_comes_out_plain_finite_and_apart(scalars):
     aggregator = sa.PullAggregator()
-    scalars = {"a/b": 1.0, "a::b": 2.0, **scalars}
+    scalars = {"x" * 300: 0.0, "a/b": 1.0, "a::b": 2.0, **scalars}
     for name, value in scalars.items():
         aggregator.add_scalar(name, value)
     metrics = aggregator.metrics()

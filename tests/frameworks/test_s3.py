@@ -154,7 +154,7 @@ def test_ranks_are_read_while_they_write(server, capsys, tmp_path, monkeypatch):
         wait_until(lambda: elements_in("s3://bucket/fast") and elements_in(logdir))
         wait_until(lambda: len(scalars(logdir, "epoch")) == 2)
         assert main(["report", logdir, "--json"]) == 0
-        assert json.loads(capsys.readouterr().out)["bottleneck"] == "Map(load)"
+        assert json.loads(capsys.readouterr().out)["bottleneck"]["name"] == "Map(load)"
         assert sa.compare(logdir, "s3://bucket/fast").throughput_ratio > 1
 
         with serve("s3://bucket/ranks", load_fast=False) as board:
