@@ -12,6 +12,7 @@ TOPICS = [
     "calls",
     "watch",
     "steps",
+    "trackers",
     "soak",
     "predictions",
     "real_predictions",

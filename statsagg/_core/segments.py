@@ -64,6 +64,7 @@ class Contents:
     def __init__(self) -> None:
         self._entries: dict[int, tuple[Series, slice]] = {}
         self._end = 0
+        self._chosen: dict[Wanted, list[int]] = {}
         self._last: dict[int, tuple[Series, blocks.Raw]] = {}
 
     def read(self, memory: mmap.mmap, wanted: Wanted = everything) -> Pairs:
@@ -71,14 +72,16 @@ class Contents:
         words = np.frombuffer(memory, count=len(memory) // _WORD)
         self._find_new_entries(words)
         found = []
-        for at, (series, place) in self._entries.items():
-            if wanted(series):
-                try:
-                    if (raw := blocks.read(series.kind, words[place])) is not None:
-                        self._last[at] = series, raw
-                        found.append((series, raw))
-                except blocks.TornView:
-                    found += [self._last[at]] if at in self._last else []
+        if wanted not in self._chosen:
+            self._chosen[wanted] = [at for at, entry in self._entries.items() if wanted(entry[0])]
+        for at in self._chosen[wanted]:
+            series, place = self._entries[at]
+            try:
+                if (raw := blocks.read(series.kind, words[place])) is not None:
+                    self._last[at] = series, raw
+                    found.append((series, raw))
+            except blocks.TornView:
+                found += [self._last[at]] if at in self._last else []
         return found
 
     @property
@@ -97,6 +100,7 @@ class Contents:
             end = start + blocks.LENGTHS[series.kind]
             if end > len(words):  # The file was mapped while its writer was still growing it.
                 return
+            self._chosen.clear()
             self._entries[at], self._end = (series, slice(start, end)), end
 
 
