@@ -179,6 +179,15 @@ def test_a_use_that_cannot_be_measured_works_and_says_so(use, said):
     assert "is not measured" in found(watched)["notes"][0]
 
 
+def test_a_graph_that_may_run_on_another_task_calls_no_python(monkeypatch, said):
+    remote = tf.config.LogicalDevice("/job:worker/replica:0/task:0/device:CPU:0", "CPU")
+    monkeypatch.setattr(tf.config, "list_logical_devices", lambda: [remote])
+    step, iterator = tf.function(lambda iterator: next(iterator)), iter(sa.watch(Dataset.range(5)))
+    assert [step(iterator), step(iterator)] == [0, 1]
+    assert "PyFunc" not in str(step.get_concrete_function(iterator).graph.as_graph_def())
+    assert ["In a cluster" in text for text in said()] == [True]
+
+
 Pair = collections.namedtuple("Pair", "first second")
 
 

@@ -18,6 +18,10 @@ from statsagg._watch.adapters.tf_data.passes import Pass, note, report
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _SLOTS = ("_statsagg_inner", "_statsagg_pass", "_statsagg_key")
+_IN_A_CLUSTER = (
+    "In a cluster, a tf.function that reads this iterator is not measured. Give the function "
+    "next(iterator), or record a profile."
+)
 _TAKEN_AS_PLAIN = (
     "A tf.function with an IteratorSpec in its input_signature is reading this iterator, which is "
     "not measured. Leave the signature out, or give the function next(iterator)."
@@ -49,12 +53,15 @@ def _subclass(kind: Any) -> Any:
             fetch = functools.partial(getattr(view._statsagg_inner, name), *args, **keywords)
             if tf.executing_eagerly() and view._statsagg_pass is not None:
                 return _fetched_now(fetch, view._statsagg_pass, name == "get_next_as_optional")
+            if not _graphs_can_report(view):
+                return fetch()
             return _fetched_in_graph(fetch, _key_of(view), name == "get_next_as_optional")
 
         return method
 
-    def spec(view: Any, context: object = None) -> _Spec:
-        return _Spec(view._statsagg_inner._type_spec)
+    def spec(view: Any, context: object = None) -> Any:
+        plain = view._statsagg_inner._type_spec
+        return _Spec(plain) if _graphs_can_report(view) else plain
 
     members: dict[str, Any] = {
         name: fetching(name) for name in ("__next__", "get_next", "get_next_as_optional")
@@ -64,8 +71,21 @@ def _subclass(kind: Any) -> Any:
     return type(kind)(kind.__name__, (kind,), {"__slots__": _SLOTS, **members})
 
 
+def _graphs_can_report(view: Any) -> bool:
+    """A graph that runs on another task cannot call this process's Python."""
+    if view._statsagg_pass is None or _is_alone():
+        return True
+    note(view._statsagg_pass.watched, _IN_A_CLUSTER)
+    return False
+
+
+def _is_alone() -> bool:
+    return not any("/job:" in device.name for device in tf.config.list_logical_devices())
+
+
 def _resource(view: Any) -> Any:
-    if sys._getframe(1).f_code.co_name == "_to_components" and view._statsagg_pass is not None:
+    is_taken_apart = sys._getframe(1).f_code.co_name == "_to_components"
+    if is_taken_apart and view._statsagg_pass is not None and _is_alone():
         note(view._statsagg_pass.watched, _TAKEN_AS_PLAIN)
     return view._statsagg_inner._iterator_resource
 
