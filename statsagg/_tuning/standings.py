@@ -60,7 +60,7 @@ class Standings:
         return self.cheapest_of(list(self.runs)) if self.runs else self.own
 
     def to_confirm(self) -> Setting | None:
-        """Each finalist runs at least twice, and again while noise could change the winner."""
+        """The winner runs at least twice, and takes turns with any that noise could be hiding."""
         for needed in (self.own, self.former_choice):
             if needed not in self.runs and needed not in self.problems:
                 return needed
@@ -69,7 +69,7 @@ class Standings:
         if self._own_is_due and self.own not in self.problems:
             return self.own
         choice, rivals = self.choice(), self._rivals()
-        wanted = dict.fromkeys([self.own, choice], 2)
+        wanted = {choice: 2}
         wanted |= dict.fromkeys([choice, *rivals] if rivals else [], _MOST_RUNS)
         due = [
             s for s, runs in wanted.items() if s not in self.problems and len(self.runs[s]) < runs

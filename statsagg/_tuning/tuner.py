@@ -48,6 +48,7 @@ class Tuner:
         self._standings = Standings(self._own, batches)
         self._search = Search(self._standings, counts, cores)
         self._own_batches: int | None = None
+        self._trial_secs: dict[Setting, float] = {}
         self._notes: list[str] = []
 
     def run(self) -> Tuned:
@@ -112,7 +113,7 @@ class Tuner:
         new = self._search.to_explore()
         kept_back = min(_FINAL_TRIALS * each, _FINAL_SHARE * self._budget_secs)
         setting = new if new and left > each + kept_back else self._standings.to_confirm() or new
-        if setting and left < each / (2 if setting == new else 1):  # A new one may be quicker.
+        if setting and left < self._trial_secs.get(setting, each / 2):  # A new one may be quick.
             if new:
                 raise OutOfTime
             return None
@@ -130,6 +131,7 @@ class Tuner:
             self._standings.fail(setting, problem := _problem(error))
             self._say(f"{setting}: failed, as {problem}")
             return
+        self._trial_secs[setting] = self._trials.latest_secs
         restarts = self._standings.restarts
         self._standings.add(setting, found)
         rate = found.throughput(self._standings.epoch_batches)
