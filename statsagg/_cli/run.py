@@ -14,7 +14,6 @@ from statsagg._probes import machine
 from statsagg._schema.places import is_rank
 from statsagg._watch.program import Program
 from statsagg._watch.script import run_watched
-from statsagg_writers import local_copy
 from statsagg_writers.logdir import Logdir, absolute
 
 HELP = "run a script or a module, watching every DataLoader in it"
@@ -59,7 +58,7 @@ def _report_on_run(logdir: Logdir, began: float, failed: bool) -> None:
     while (unfinished := _unfinished_ranks(logdir, began)) and time.monotonic() < deadline:
         time.sleep(_POLL_SECS)
     try:
-        reports = read_reports([local_copy(logdir)], None, began)
+        reports = read_reports([logdir], None, began)
     except (OSError, ValueError):
         if not failed:
             terminal.say(f"nothing to report: no DataLoader wrote statistics to {logdir}")
@@ -77,7 +76,7 @@ def _unfinished_ranks(logdir: Logdir, began: float) -> int:
     models = []
     with warnings.catch_warnings(), contextlib.suppress(OSError, ValueError):
         warnings.simplefilter("ignore")  # Of a record that a rank is still writing.
-        models = models_from_paths([local_copy(logdir)], began)
+        models = models_from_paths([logdir], began)
     count = max([machine.rank_count(), *(model.described.ranks for model in models)])
     finished = {machine.host_name(), *(m.host for m in models if m.described.finished)}
     return max(0, count - sum(map(is_rank, finished)))

@@ -1,4 +1,4 @@
-"""Unchanged Lightning and Hugging Face jobs under `statsagg run`, and JAX's ranks."""
+"""Unchanged jobs under `statsagg run`, as trainers and launchers start them, and JAX's ranks."""
 
 import json
 import socket
@@ -96,6 +96,12 @@ def results(folder, source, *command):
     return {path.name: json.loads(path.read_text()) for path in folder.glob("*.json")}, errors
 
 
+def all_cores():
+    alone = sa.watch(range(5))
+    list(alone)
+    return sa.diagnose(alone.aggregator).to_dict()["cores"]
+
+
 def assert_names_the_slow_line(report):
     assert report.input_bound
     spot = report.hot_spots[0]
@@ -118,9 +124,7 @@ def test_lightning_is_seen_on_every_rank_and_unchanged(tmp_path, monkeypatch, de
     assert f"Input-bound: {'rank 1' if devices > 1 else 'the job'} waits" in errors
     found = report.to_dict()
     assert [host["elements"] for host in found["hosts"]] == [16 // devices - 1] * devices
-    alone = sa.watch(range(5))
-    list(alone)
-    assert found["cores"] == sa.diagnose(alone.aggregator).to_dict()["cores"] / devices
+    assert found["cores"] == all_cores() / devices
 
 
 def test_the_hugging_face_trainer_is_seen_and_unchanged(tmp_path, monkeypatch):
@@ -132,6 +136,37 @@ def test_the_hugging_face_trainer_is_seen_and_unchanged(tmp_path, monkeypatch):
     assert len(seen["resumed.json"][0]) == 14
     assert "slow_decode" in errors
     assert_names_the_slow_line(sa.diagnose(watched / "logs"))
+
+
+RANKS = """
+    import os
+    import torch, torch.distributed as dist
+    from data import Rows
+
+    def train(rank):
+        os.environ.update(LOCAL_RANK=str(rank), RANK="0")  # As the node's rank.
+        dist.init_process_group("gloo", f"file://{os.getcwd()}/group", rank=rank, world_size=2)
+        list(torch.utils.data.DataLoader(Rows(), 2))
+        dist.destroy_process_group()
+
+    if __name__ == "__main__" and "RANK" in os.environ:
+        train(int(os.environ["RANK"]))
+    elif __name__ == "__main__":
+        torch.multiprocessing.spawn(train, nprocs=2)
+"""
+TORCHRUN = ("-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1")
+LOOPBACK = ("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0")
+
+
+@pytest.mark.parametrize("launcher", [(), (*TORCHRUN, *LOOPBACK)], ids=["spawn", "torchrun"])
+def test_a_launcher_under_run_gives_one_report_on_all_ranks(tmp_path, monkeypatch, launcher):
+    monkeypatch.setenv("SLOW_RANK", "1")
+    _, errors = results(tmp_path, RANKS, *RUN, *launcher, "train.py")
+    assert errors.count("to see it drawn") == 1 and "had not written" not in errors
+    assert "Input-bound: rank 1 waits" in errors
+    found = sa.diagnose(tmp_path / "logs").to_dict()
+    assert [host["elements"] for host in found["hosts"]] == [15, 15]
+    assert found["cores"] == all_cores() / 2
 
 
 def test_jax_gives_the_rank_before_its_backend_starts(tmp_path):
