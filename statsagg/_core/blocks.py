@@ -133,7 +133,8 @@ def _copy(block: Floats) -> Copy:
         generation = int(block[_GENERATION])
         fence()
         # Bytes are copied under the GIL, so a thread of this process cannot keep us retrying.
-        area, raw = _area(block, generation).tobytes(), samples(block).tobytes()
+        area = _area(block, generation).tobytes() if generation else b""
+        raw = samples(block).tobytes()
         fence()
         if block[_GENERATION] != generation:  # The writer finished a fold during the copy.
             continue

@@ -116,7 +116,7 @@ def _source_of(series: Series) -> _Source | None:
         is_steady = not series.startup or measure == tags.STARTUP_TIME
         return _Source(series.pipeline, tags.CONSUMER, measure) if is_steady else None
     if measure == tags.EXECUTION_TIME:
-        return _Source(series.pipeline, series.stage, measure)
+        return None if series.startup else _Source(series.pipeline, series.stage, measure)
     if not is_named_by_user(series):
         return None
     name = series.tag or tags.counter_tag(series.counter or "", series.label)
