@@ -29,7 +29,8 @@ MAX_WAITING_UPDATES = 100_000
 _SHORTEST_SECS, _LONGEST_SECS = 1.0, 60.0
 LATEST_SECS = 4.0
 """How much a job that is killed may lose: the newest totals are kept this often between writes."""
-_LATEST_CPU_SHARE = 0.003  # Less often, for an aggregator that is so large.
+# Of a core. Past the first share it waits up to half as long again, and past the second longer.
+_LATEST_CPU_SHARE, _MOST_LATEST_CPU_SHARE = 0.003, 0.02
 _UPDATE_DELAY_SECS = 0.02
 _CPU_SHARE, _MOST_CPU_SHARE = 0.001, 0.01  # Of a core: in the long run, and from the start.
 _REST_SECS = 0.025  # Between the slices of a write.
@@ -208,7 +209,8 @@ class Pusher:
             self._plan_latest(start, thread_time() - start_cpu)
 
     def _plan_latest(self, start: float, cpu_secs: float) -> None:
-        due = start + max(LATEST_SECS, cpu_secs / _LATEST_CPU_SHARE)
+        thrifty = min(cpu_secs / _LATEST_CPU_SHARE, 1.5 * LATEST_SECS)
+        due = start + max(LATEST_SECS, thrifty, cpu_secs / _MOST_LATEST_CPU_SHARE)
         self._latest_due = max(due, monotonic() + LATEST_SECS / 4)
 
     def _write_updates(self) -> None:
