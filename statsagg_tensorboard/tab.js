@@ -34,6 +34,7 @@ export async function render() {
   element("pipeline").onchange = ({ target }) => choose({ pipeline: target.value });
   element("compare").onchange = ({ target }) => choose({ compare: target.value });
   element("stretch").onchange = ({ target }) => choose({ ...WHOLE_RUN, stretch: target.value });
+  element("toolbar").onchange = () => scrollTo(0, 0); // The verdict is new.
   element("clear").onclick = () => {
     element("stretch").focus();
     choose(WHOLE_RUN);

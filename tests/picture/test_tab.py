@@ -67,10 +67,13 @@ def test_follows_a_live_run_and_diagnoses_a_stretch(page, tmp_path, load_fast):
         with training(tmp_path / "job", delays):
             expect(bottleneck).to_have_text("read")
             wait_until_drawn(plot, began + 1.5)
+            (every_line := tab.get_by_role("radio", name="Lines of all stages")).press("Space")
             changed = time.time()
             delays.update({"read": 0.0, SCRIPT: 0.02})
             expect(bottleneck).to_have_text(SCRIPT)
             expect(tab.locator(".verdict")).to_contain_text(SCRIPT)
+            expect(every_line).to_be_checked()  # Through every new drawing.
+            expect(every_line).to_be_focused()
             ended = time.time()
         wait_until_drawn(plot, ended)
 
