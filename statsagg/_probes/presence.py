@@ -58,6 +58,8 @@ class Presence:
         self.usual_secs = 0.0
         self.sparseness = 1.0
         """How many times less often it needs sampling, as other processes share its work."""
+        self.late_secs = 0.0
+        """How long its process took to start. For sampling, the run is that much younger."""
         self._inside: ThreadState | None = None
         self._covered_until = 0.0
         self._calls = 0

@@ -183,7 +183,8 @@ class _Sampler:
 
 
 def _gap_for(presence: Presence) -> float:
-    return gap_secs(time.time() - presence.scope.began, presence.sparseness, crowding())
+    age_secs = time.time() - presence.scope.began - presence.late_secs
+    return gap_secs(age_secs, presence.sparseness, crowding())
 
 
 def gap_secs(age_secs: float, sparseness: float, crowded: float) -> float:

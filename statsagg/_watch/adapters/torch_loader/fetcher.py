@@ -120,6 +120,7 @@ class _Batches:
                 )
                 self._starting(Starting.WORKERS, born - plan.made_at)
                 self._starting(Starting.WORKER_INIT, began - born)
+                self._presence.late_secs = began - plan.made_at
             plan.worker.begin_epoch()
             self._presence.sparseness = max(1.0, 0.75 * info.num_workers)
         own = self._worker = plan.worker
