@@ -77,8 +77,10 @@ def timeline_of(course: Course, others: Sequence[Course], unit: str, axis: Axis)
     # Periods of one or two elements would show chance, not the pace. The last may be a stall.
     elements = sum(points[-1].elements for points in course) * len(times) // sum(map(len, course))
     even = np.linspace(axis.start, axis.end, 1 + min(_MOST_PERIODS, max(8, elements // 6)))
+    kept = times[np.searchsorted(times, even)]
+    kept = kept[np.diff(kept, prepend=-np.inf) > (even[1] - even[0]) / 2]
     breaks = np.clip([points[i].time for points in course for i in (0, -1)], axis.start, axis.end)
-    times = np.unique([*times[np.searchsorted(times, even)], times[-2], *breaks[-_MOST_PERIODS:]])
+    times = np.unique([*kept, *times[-2:], *breaks[-_MOST_PERIODS:]])
     edges = (times - axis.start) / (axis.end - axis.start)
     waits, rates = _rates(course, times)
     other_waits, other_rates = _medians([_rates(other, times) for other in others if other])
