@@ -57,7 +57,7 @@ class Outbox:
         self._replacements: dict[str, bytes | None] = {}
         self._due: float | None = None
         self._not_before = 0.0
-        self._closed = self._busy = self._waited_in_vain = False
+        self._closed = self._ended = self._busy = self._waited_in_vain = False
         self._warned_of: set[str] = set()
         threads.start(self._upload_until_closed, "statsagg-upload")
         _outboxes.add(self)
@@ -89,6 +89,8 @@ class Outbox:
 
     def send(self, delay_secs: float = 0.0) -> None:
         with self._changed:
+            if self._ended:
+                return
             due = monotonic() + delay_secs
             self._due = due if self._due is None else min(due, self._due)
             self._changed.notify_all()
@@ -176,6 +178,7 @@ class Outbox:
                     self._due, self._busy = None, True
                     self._not_before = monotonic() + _SHORTEST_DELAY_SECS
                     return True
+            self._ended = True
             return False
 
     def _upload_parts(self) -> None:
