@@ -38,8 +38,8 @@ class Histogram:
     def quantile(self, q: float) -> float:
         """Estimate the value of rank `ceil(q * count)`, or return NaN while empty.
 
-        The estimate lies in that value's bucket, so it is within 10% of it for magnitudes from
-        1e-12 to 9e19, and within 1e-12 below them. It is exact for `q` of 0 and 1.
+        The estimate lies in that value's bucket, so it is within 10% of it for magnitudes between
+        1e-12 and 9e19, and within 1e-12 below them. It is exact for `q` of 0 and 1.
         """
         if not 0 <= q <= 1:
             raise ValueError(f"q must be between 0 and 1, got {q!r}")

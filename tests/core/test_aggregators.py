@@ -214,8 +214,8 @@ def test_threads_and_iterators_that_have_ended_take_no_memory(aggregator):
             thread.join()
         return sum(map(len, aggregator._store._blocks.values()))  # tracemalloc misses mappings.
 
-    at_first = blocks_after(1)
-    assert blocks_after(199) <= 2 * at_first
+    at_first = max(blocks_after(1), blocks_after(1))  # A sweep of idle blocks may fall in one.
+    assert blocks_after(198) <= 2 * at_first
     assert aggregator.snapshot().histograms["h"].count == 200
 
 

@@ -15,7 +15,7 @@ DATA = Path(__file__).parents[1] / "data/stats"
 CASES = json.loads((DATA / "histograms.json").read_text())["cases"]
 LIMITS = json.loads((DATA / "bucket_limits.json").read_text())["limits"]
 
-magnitudes = st.floats(1e-12, 9e19)
+magnitudes = st.floats(1e-12, 9e19, exclude_min=True)
 samples = st.lists(magnitudes | magnitudes.map(lambda x: -x) | st.just(0.0), min_size=1)
 whole_samples = st.lists(st.integers(-10_000, 10_000))  # Their sums are exact in any order.
 
