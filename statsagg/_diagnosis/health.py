@@ -6,6 +6,7 @@ from statsagg._diagnosis.model import Health, PipelineModel, Rise
 from statsagg._schema.description import CONSUMER, Group, Starting
 
 OTHER = "other"
+_MOST_UNHEARD = 64  # Workers with a row that have recorded nothing. A stored size can be anything.
 
 
 def health_of(recorded: Measurements, name: str, group: str = CONSUMER, lane: str = "") -> Health:
@@ -53,7 +54,7 @@ def health_of_workers(recorded: Measurements, workers: Group | None) -> dict[int
     lanes = {
         lane for lane in recorded.by_label(workers.name, tags.PRODUCED, ALWAYS) if lane.isdecimal()
     }
-    numbers = range(min(workers.size, 4096)) if lanes else ()
+    numbers = range(min(workers.size, len(lanes) + _MOST_UNHEARD)) if lanes else ()
     return {
         number: health_of(recorded, tags.worker_name(number), workers.name, str(number))
         for number in sorted({*numbers, *map(int, lanes)})

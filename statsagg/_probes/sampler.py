@@ -164,6 +164,8 @@ class _Sampler:
         scope = inside.scope if (inside := timer or presence) else None
         if scope is None or not scope.pipeline or not (store := store_of(scope.aggregator)):
             return False
+        if not scope.clock.is_real:  # Another pipeline keeps this thread running.
+            return False
         stage = collector_stage or (timer.stage.name if timer else "")
         site, names, _ = stacks.place_of(seen.frames, presence is not None, stage)
         if timer is None and presence and (not presence.is_sampled or presence.is_idle(names)):

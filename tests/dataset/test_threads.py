@@ -90,7 +90,7 @@ def test_a_thousand_abandoned_iterators_leave_nothing_behind(tmp_path, no_garbag
         for _ in dataset:
             break
     eventually(lambda: not our_threads())
-    assert len(os.listdir("/proc/self/fd")) <= descriptors
+    eventually(lambda: len(os.listdir("/proc/self/fd")) <= descriptors)  # The sampler ends last.
     assert aggregator.snapshot().histograms["t"].count >= 1000
     assert max(map(len, aggregator._store._blocks.values()), default=0) < 20
 

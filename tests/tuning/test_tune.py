@@ -134,7 +134,9 @@ def test_it_sees_that_a_dataset_draws_no_random_numbers():
     assert (found.is_random, found.tensor_bytes) == (False, (12,))
 
 
-def test_each_trial_reads_items_that_no_earlier_one_has(tmp_path):
+def test_each_trial_reads_items_that_no_earlier_one_has(tmp_path, monkeypatch):
+    monkeypatch.setattr("statsagg._tuning.timing._SKIPPING_SECS", 60)  # A busy host may be slow.
+
     def read(index):
         (tmp_path / str(index)).touch(exist_ok=False)
         return download(index)

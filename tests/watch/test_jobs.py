@@ -171,7 +171,7 @@ def test_the_training_example_shows_its_stages_beside_its_loss(tmp_path):
 def test_the_example_of_grain_and_hugging_face(tmp_path):
     output, _ = python(tmp_path, EXAMPLES / "other_pipelines.py")
     for stage in ("parse", "token_ids", "tokenize"):
-        assert f"  {stage}::execution_time: 1024\n" in output
+        assert f"::{stage}::execution_time: 1024\n" in output
     assert "<dynamic-code>" not in output
     for pipeline in ("grain", "hugging_face"):
         assert f"  {pipeline}::consumer::wait_time: 63\n" in output

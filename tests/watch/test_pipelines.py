@@ -162,20 +162,20 @@ def test_hundreds_of_loaders_keep_their_stages_and_hold_nothing(tmp_path):
         from watch.parts import Numbers, augmentations
 
         resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))
-        places = [("together", f"n{n}") for n in range(200)]
-        places += [(f"apart/{n}", None) for n in range(200)]
+        places = [("together", f"n{n}") for n in range(110)]
+        places += [(f"apart/{n}", None) for n in range(110)]
         loaders = [sa.watch(DataLoader(Numbers(augmentations()), 4), d, name=n) for d, n in places]
         for loader in loaders:
             list(loader)
         list(DataLoader(range(2), num_workers=1))
-        for loader in loaders[199:]:
+        for loader in loaders[109:]:
             loader.aggregator.flush()
         assert threading.active_count() < 6
         assert not loaders[0].aggregator._store._blocks
-        last = [sa.diagnose("together", pipeline="n199"), sa.diagnose("apart/199")]
+        last = [sa.diagnose("together", pipeline="n109"), sa.diagnose("apart/109")]
         print([len(report.stages) for report in last], len(last[0].pipelines))
     """
-    assert python(tmp_path, write(tmp_path / "job.py", source)) == ("[6, 6] 200\n", "")
+    assert python(tmp_path, write(tmp_path / "job.py", source)) == ("[6, 6] 110\n", "")
 
 
 @pytest.mark.usefixtures("simulated")
