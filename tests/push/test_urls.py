@@ -1,5 +1,6 @@
 """Logdirs by URL, in a store that a test can slow or stop. tests/frameworks has the real S3."""
 
+import glob
 import tempfile
 import threading
 import uuid
@@ -68,7 +69,8 @@ def stored_bytes(url):
 
 
 def unsent():
-    return list(Path().glob("statsagg-*/unsent-*/*"))
+    """`Path.glob` would raise if the uploader removed a folder meanwhile."""
+    return list(map(Path, glob.glob("statsagg-*/unsent-*/*")))
 
 
 def elements_in(source):
