@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from statsagg._core.bottleneck_type import BottleneckType
 from statsagg._diagnosis.model import PipelineModel, StageModel
+from statsagg._diagnosis.throughput import GIL_BOUND
 from statsagg._schema.description import CONSUMER, Role
 
 LEAST_ELEMENTS = 3
@@ -17,7 +18,6 @@ _SAME_WAIT_SHARE = 0.05  # Ranks that keep in step differ by about so much.
 _STRAGGLING, _LEAST_LAG = 1.5, 0.1  # Times the others' wait, and the share of a period.
 _SLOW_WORKER = 2.5  # Times the others' time. One that shares a core takes twice as long.
 _MOST_UNEXPLAINED = 1.5  # Times what is timed, beyond which no stage is blamed.
-_GIL_BOUND = 0.75  # Of the period.
 _LEAST_IN_PYTHON = 0.3  # Of a stage's computing: native code may hold the GIL too.
 _AHEAD = 1.5  # Times the period. Workers that need more than that did not keep this pace.
 _START_UP_SHARE, _START_UP_SECS = 0.1, 0.2  # Less of an excess is the noise of forking.
@@ -198,7 +198,7 @@ def _holding_the_gil(model: PipelineModel, group: str) -> StageModel | None:
     cpu_secs = sum(stage.cpu_secs or 0.0 for stage in stages) * threads.stretch
     if threads.processes or threads.lanes < 2:
         return None
-    if cpu_secs * (model.gil_share or 0.0) < _GIL_BOUND * model.period_secs:
+    if cpu_secs * (model.gil_share or 0.0) < GIL_BOUND * model.period_secs:
         return None
 
     def in_python(stage: StageModel) -> float:

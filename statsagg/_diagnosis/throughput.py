@@ -18,7 +18,7 @@ from statsagg._schema.description import CONSUMER, Role
 CORES, GIL, DEVICE = "\0cores", "\0gil", "\0device"
 """The bounds that are not groups. No stage's name is likely to start like these."""
 
-_GIL_BOUND, _SATURATED = 0.75, 0.85  # Shares of the period. Measuring misses some of the rest.
+GIL_BOUND, _SATURATED = 0.75, 0.85  # Shares of the period. Measuring misses some of the rest.
 _NO_QUEUEING = 1.05  # A quota throttles without any queueing for a core.
 
 
@@ -79,7 +79,7 @@ class Predictor:
         period = model.period_secs
         in_process = sum(s.cpu_secs or 0.0 for s in model.stages if s.group != self._workers)
         self._step_cpu_secs = model.step_cpu_secs
-        self._gil_bound = self._gil_share * (in_process + self._step_cpu_secs) > _GIL_BOUND * period
+        self._gil_bound = self._gil_share * (in_process + self._step_cpu_secs) > GIL_BOUND * period
         cpu_by_group = defaultdict(float, {CONSUMER: self._step_cpu_secs})
         for stage in model.stages:
             cpu_by_group[stage.group] += stage.cpu_secs or 0.0

@@ -83,8 +83,7 @@ def begin(holder: object, layout: Layout, watched: Watched) -> Epoch:
     scope = watched.begin_epoch(layout.described, survey.look_at(holder))
     scope = replace(scope, bare_functions=True)
     scope.describe(*layout.groups)
-    for note, worth_a_warning in survey.notes.items():
-        scope.note(note, warn=worth_a_warning)
+    survey.give_notes(scope)
     # A library may send a function to its workers by value, which should be the function's own.
     survey.uses = [use for use in survey.uses if not layout.is_in_workers(use[2])]
     workers = sum(group.size for group in layout.groups if group.processes)

@@ -90,6 +90,10 @@ class Survey:
         shape = *(stage.name for stage in self.stages), *self._code
         return Look(shape, frozenset(self._values), subject)
 
+    def give_notes(self, scope: Scope) -> None:
+        for note, worth_a_warning in self.notes.items():
+            scope.note(note, warn=worth_a_warning)
+
     def timers(self, scope: Scope, group: str | None = None) -> tuple[dict[str, Timer], Hooks]:
         """By the names of their stages, which are all in `group` if that is given."""
         scope.describe(*self.containers)

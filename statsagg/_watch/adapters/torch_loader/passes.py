@@ -243,8 +243,7 @@ def _describe(engine: Any, survey: LoaderSurvey, watched: Watched) -> Scope:
     lasting = engine.persistent_workers and attributes_of(engine).get("_iterator") is not None
     scope = watched.begin_epoch(described, None if lasting else survey.look)
     scope.describe(workers)
-    for note, worth_a_warning in survey.notes.items():
-        scope.note(note, warn=worth_a_warning)
+    survey.give_notes(scope)
     return scope
 
 
