@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -14,6 +14,7 @@ from statsagg._core.aggregator import StatsAggregator
 from statsagg._core.notices import Notices
 from statsagg._core.recorders import Recorder
 from statsagg._core.series import Kind
+from statsagg._dataset.tf_graphs import payload_bytes, timestamp, upstream
 from statsagg._probes import machine
 from statsagg._probes.fuse import Fuse
 from statsagg._probes.scope import Scope
@@ -84,41 +85,14 @@ def connect(dataset: Any, aggregator: StatsAggregator, prefix: str) -> None:
             tap.connect(Scope(aggregator, prefix=prefix))
 
 
-def upstream(dataset: Any, until: Any = ()) -> Iterator[Any]:
-    """The dataset and its inputs. TensorFlow has no public way to list them."""
-    pending, seen = [dataset], set()
-    while pending:
-        if id(each := pending.pop()) not in seen and each not in until:
-            seen.add(id(each))
-            yield each
-            pending += getattr(each, "_inputs", list)()
-
-
-def payload_bytes(element: Any) -> Any:
-    """As a tensor. It counts as the function of that name does for Python's values."""
-    total = tf.constant(0, tf.int64)
-    for part in tf.nest.flatten(element):
-        if isinstance(part, tf.SparseTensor):
-            total += payload_bytes((part.indices, part.values))
-        elif isinstance(part, tf.RaggedTensor):
-            total += payload_bytes(part.flat_values)
-        elif isinstance(part, tf.distribute.DistributedValues):
-            total += payload_bytes(tf.nest.flatten(part, expand_composites=True))
-        elif isinstance(part, tf.Tensor) and part.dtype == tf.string:
-            total += tf.reduce_sum(tf.cast(tf.strings.length(part), tf.int64))
-        elif isinstance(part, tf.Tensor) and part.dtype not in (tf.variant, tf.resource):
-            total += tf.size(part, tf.int64) * part.dtype.size
-    return total
-
-
 def _timing(dataset: Any, record: Callable[[Any], None]) -> Any:
     """A zip asks its inputs in order, so a timestamp from the first marks the asking."""
 
     def passing_on(asked_at: Any, element: Any) -> Any:
-        tf.numpy_function(record, [tf.maximum(tf.timestamp() - asked_at, 0)], [])
+        tf.numpy_function(record, [tf.maximum(timestamp() - asked_at, 0)], [])
         return element
 
-    stamps = tf.data.Dataset.from_tensors(0).repeat().map(_as_written(lambda _: tf.timestamp()))
+    stamps = tf.data.Dataset.from_tensors(0).repeat().map(_as_written(lambda _: timestamp()))
     return tf.data.Dataset.zip((stamps, dataset)).map(_as_written(passing_on))
 
 

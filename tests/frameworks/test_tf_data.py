@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python.framework.config import disable_op_determinism
 
 import statsagg as sa
 
@@ -186,6 +187,36 @@ def test_a_graph_that_may_run_on_another_task_calls_no_python(monkeypatch, said)
     assert [step(iterator), step(iterator)] == [0, 1]
     assert "PyFunc" not in str(step.get_concrete_function(iterator).graph.as_graph_def())
     assert ["In a cluster" in text for text in said()] == [True]
+
+
+@pytest.mark.parametrize("change", ["version", "internals"])
+def test_with_an_unknown_tensorflow_graphs_run_unwatched_and_say_so(monkeypatch, said, change):
+    watched = sa.watch(Dataset.range(5))
+    with monkeypatch.context() as patch:
+        if change == "version":
+            patch.setattr(tf, "__version__", "99.0")
+        else:
+            patch.setattr(tf.data.IteratorSpec, "_to_components", None)
+        iterator = iter(watched)
+    step = tf.function(lambda iterator: next(iterator))
+    in_a_closure = tf.function(lambda: next(iterator))
+    assert [step(iterator), in_a_closure(), *iterator] == [0, 1, 2, 3, 4]
+    assert "PyFunc" not in str(step.get_concrete_function(iterator).graph.as_graph_def())
+    assert ["does not know tensorflow" in text for text in said()] == [True]
+    assert found(watched)["elements"] == 2  # Those that Python fetched, after the first.
+
+
+def test_a_job_that_asks_for_determinism_is_measured():
+    tf.config.experimental.enable_op_determinism()
+    try:
+        expected = fit(model(), batches())
+        watched = sa.watch(batches(napping(0.05)).apply(sa.latency_stats("slow")))
+        assert fit(model(), watched) == expected
+    finally:
+        disable_op_determinism()
+    latency = watched.aggregator.snapshot().histograms["slow"]
+    assert latency.count == 12 and latency.min >= 50_000 and latency.quantile(0.5) < 100_000
+    assert (found(watched)["elements"], found(watched)["input_bound"]) == (11, True)
 
 
 Pair = collections.namedtuple("Pair", "first second")

@@ -12,14 +12,29 @@ class Unseen(Exception):
 
 
 @contextlib.contextmanager
-def knowing(library: str, least: tuple[int, ...], below: tuple[int, ...]) -> Iterator[None]:
-    """For code that looks into the library's objects, and finds an attribute missing if not."""
-    version = getattr(sys.modules.get(library), "__version__", None)
-    version = str(version or importlib.metadata.version(library))
-    unknown = Unseen(f"statsagg does not know {library} {version}, so it is timed whole.")
+def knowing(
+    library: str,
+    least: tuple[int, ...],
+    below: tuple[int, ...],
+    otherwise: str = "it is timed whole",
+) -> Iterator[None]:
+    """For code that reads the private parts of a library's objects.
+
+    Raises `Unseen` if the library's version is out of that range, or those parts have changed.
+    """
+    version = _version_of(library)
+    unknown = Unseen(f"statsagg does not know {library} {version}, so {otherwise}.")
     if not least <= tuple(map(int, re.findall(r"\d+", version)[:3])) < below:
         raise unknown
     try:
         yield
-    except (AttributeError, KeyError, ImportError) as error:
+    except (AttributeError, KeyError, ImportError, TypeError) as error:
         raise unknown from error
+
+
+def _version_of(library: str) -> str:
+    version = getattr(sys.modules.get(library), "__version__", None)
+    try:
+        return str(version or importlib.metadata.version(library))
+    except importlib.metadata.PackageNotFoundError:  # As for a copy in the job's own folder.
+        return "without a version"

@@ -11,7 +11,7 @@ from typing import Any
 import tensorflow as tf
 
 from statsagg._core.aggregator import StatsAggregator
-from statsagg._dataset import tf_stats_ops
+from statsagg._dataset import tf_graphs, tf_stats_ops
 from statsagg._probes import machine
 from statsagg._probes.pipeline import Look, Purpose, Watched
 from statsagg._watch.adapters.tf_data.iterator import metered, unconverted
@@ -96,4 +96,4 @@ def _is_plain(dataset: object) -> bool:
 
 
 def _shape_of(dataset: Any) -> tuple[str, ...]:
-    return tuple(each.__class__.__name__ for each in tf_stats_ops.upstream(dataset))
+    return tuple(each.__class__.__name__ for each in tf_graphs.upstream(dataset))

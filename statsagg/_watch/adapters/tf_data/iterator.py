@@ -13,11 +13,13 @@ from typing import Any, TypeVar
 
 import tensorflow as tf
 
-from statsagg._dataset.tf_stats_ops import payload_bytes
+from statsagg._dataset.tf_graphs import payload_bytes, timestamp
 from statsagg._watch.adapters.tf_data.passes import Pass, note, report
+from statsagg._watch.adapters.versions import Unseen, knowing
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _SLOTS = ("_statsagg_inner", "_statsagg_pass", "_statsagg_key")
+_ONLY_IN_PYTHON = "what a tf.function or Keras reads from this dataset is not measured"
 _IN_A_CLUSTER = (
     "In a cluster, a tf.function that reads this iterator is not measured. Give the function "
     "next(iterator), or record a profile."
@@ -29,14 +31,30 @@ _TAKEN_AS_PLAIN = (
 
 
 def unconverted(function: _F) -> _F:
-    """For AutoGraph. `do_not_convert` would also have an iterator refuse its 33rd traced call."""
+    """Keeps AutoGraph from rewriting the function.
+
+    TensorFlow's `do_not_convert` does that too, but an iterator then refuses its 33rd traced call.
+    """
     function.autograph_info__ = None  # type: ignore[attr-defined]
     return function
 
 
-def metered(iterator: Any, its_pass: Pass | None, key: Any = None) -> Any:
+def metered(iterator: Any, its_pass: Pass) -> Any:
+    """The same iterator, reporting each fetch to that pass."""
+    try:
+        with knowing("tensorflow", (2, 12), (3,), _ONLY_IN_PYTHON):
+            spec = iterator._type_spec  # What `tf.function` will do with it, and `_Spec` relies on.
+            tf.nest.flatten((spec.value_type, spec._component_specs))
+            spec._from_components(spec._to_components(iterator))
+    except Unseen as why:
+        note(its_pass.watched, str(why))
+        return _view(iterator, its_pass, in_graphs=False)
+    return _view(iterator, its_pass)
+
+
+def _view(iterator: Any, its_pass: Pass | None, key: Any = None, in_graphs: bool = True) -> Any:
     """Inside a traced function there is no pass, only a tensor with the key of the caller's."""
-    view = object.__new__(_subclass(iterator.__class__))
+    view = object.__new__(_subclass(iterator.__class__, in_graphs))
     view.__dict__ = vars(iterator)
     for slot, value in zip(_SLOTS, (iterator, its_pass, key), strict=True):
         object.__setattr__(view, slot, value)
@@ -44,7 +62,7 @@ def metered(iterator: Any, its_pass: Pass | None, key: Any = None) -> Any:
 
 
 @functools.cache
-def _subclass(kind: Any) -> Any:
+def _subclass(kind: Any, in_graphs: bool) -> Any:
     """Not a proxy, as checkpoints and `tf.nest` go by an object's real type."""
 
     def fetching(name: str) -> Any:
@@ -53,7 +71,7 @@ def _subclass(kind: Any) -> Any:
             fetch = functools.partial(getattr(view._statsagg_inner, name), *args, **keywords)
             if tf.executing_eagerly() and view._statsagg_pass is not None:
                 return _fetched_now(fetch, view._statsagg_pass, name == "get_next_as_optional")
-            if not _graphs_can_report(view):
+            if not (in_graphs and _graphs_can_report(view)):
                 return fetch()
             return _fetched_in_graph(fetch, _key_of(view), name == "get_next_as_optional")
 
@@ -66,8 +84,10 @@ def _subclass(kind: Any) -> Any:
     members: dict[str, Any] = {
         name: fetching(name) for name in ("__next__", "get_next", "get_next_as_optional")
     }
-    members |= {"_type_spec": property(spec), "__tf_tracing_type__": spec}
-    members |= {"_iterator_resource": property(_resource), "__module__": kind.__module__}
+    members["__module__"] = kind.__module__
+    if in_graphs:
+        members |= {"_type_spec": property(spec), "__tf_tracing_type__": spec}
+        members["_iterator_resource"] = property(_resource)
     return type(kind)(kind.__name__, (kind,), {"__slots__": _SLOTS, **members})
 
 
@@ -84,6 +104,7 @@ def _is_alone() -> bool:
 
 
 def _resource(view: Any) -> Any:
+    """Notices when TensorFlow passes the iterator by its own spec, which leaves our key behind."""
     is_taken_apart = sys._getframe(1).f_code.co_name == "_to_components"
     if is_taken_apart and view._statsagg_pass is not None and _is_alone():
         note(view._statsagg_pass.watched, _TAKEN_AS_PLAIN)
@@ -134,12 +155,12 @@ class _Call(Iterator[Any]):
 
 
 def _fetched_in_graph(fetch: Callable[[], Any], key: Any, is_optional: bool) -> Any:
-    with tf.control_dependencies([asked_at := tf.timestamp()]):
+    with tf.control_dependencies([asked_at := timestamp()]):
         result = fetch()
     arrived = result.has_value() if is_optional else True
     parts = [arrived] if is_optional else tf.nest.flatten(result, expand_composites=True)
     with tf.control_dependencies([part for part in parts if tf.is_tensor(part)]):
-        wait_secs = tf.timestamp() - asked_at
+        wait_secs = timestamp() - asked_at
     if is_optional:
         size = tf.cond(
             arrived, lambda: payload_bytes(result.get_value()), lambda: payload_bytes(())
@@ -172,4 +193,4 @@ class _Spec(tf.TypeSpec):  # type: ignore[misc]
         return self._inner._to_components(view._statsagg_inner), _key_of(view)
 
     def _from_components(self, components: tuple[Any, ...]) -> Any:
-        return metered(self._inner._from_components(components[0]), None, components[1])
+        return _view(self._inner._from_components(components[0]), None, components[1])
