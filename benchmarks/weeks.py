@@ -9,7 +9,7 @@ import numpy as np
 from statsagg._core import tags
 from statsagg._core.histogram import EMPTY, Histogram
 from statsagg._core.series import Key, Kind, Progress, Reading, Series, Values
-from statsagg._diagnosis.record_index import History
+from statsagg._diagnosis.history import History
 from statsagg._schema.description import Group, Pipeline, Role, Stage
 from statsagg_writers.buckets import LIMITS
 

@@ -9,7 +9,7 @@ from statsagg._core.snapshot import Snapshot
 from statsagg._dataset.dataset import AUTOTUNE, Dataset
 from statsagg._dataset.options import StatsOptions
 from statsagg._dataset.stats_ops import bytes_produced_stats, latency_stats, set_stats_aggregator
-from statsagg._diagnosis.compare import compare
+from statsagg._diagnosis.comparing.compare import compare
 from statsagg._diagnosis.diagnose import diagnose
 from statsagg._diagnosis.report import Report
 from statsagg._formats.example import FixedLenFeature, VarLenFeature

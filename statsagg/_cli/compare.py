@@ -13,8 +13,8 @@ from statsagg._cli import gates, terminal
 from statsagg._cli.reading import reading
 from statsagg._cli.terminal import plain
 from statsagg._diagnosis import units
-from statsagg._diagnosis.compare import compare_models, earlier_launch
-from statsagg._diagnosis.comparison import Comparison
+from statsagg._diagnosis.comparing.compare import compare_models, earlier_launch
+from statsagg._diagnosis.comparing.comparison import Comparison
 from statsagg._diagnosis.diagnose import models_from_paths
 from statsagg._picture.page import comparison_page
 

@@ -5,9 +5,9 @@ import math
 
 from statsagg._cli import terminal
 from statsagg._diagnosis import units
-from statsagg._diagnosis.comparison import Comparison
+from statsagg._diagnosis.comparing.comparison import Comparison
 from statsagg._diagnosis.judgement import State
-from statsagg._diagnosis.report import Report, judgements_of
+from statsagg._diagnosis.report import Report, judgements_of, model_of
 
 FAILED = 3
 _LEAST_ELEMENTS = 10  # A verdict can do with fewer, as somebody reads how many there were.
@@ -63,7 +63,7 @@ def _is_stopped(report: Report) -> bool:
 
 
 def _require_data(report: Report, when: str) -> None:
-    model = judgements_of(report)[0].model
+    model = model_of(report)
     if not report.throughput or model.elements < _LEAST_ELEMENTS:
         raise ValueError(
             f"too little data{when}: {units.counted(model.elements, model.unit)} arrived after "

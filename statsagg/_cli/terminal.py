@@ -1,4 +1,4 @@
-"""Reports and statistics as text. Users' names never pass through markup."""
+"""Reports as text. Users' names never pass through markup."""
 
 import contextlib
 import json
@@ -14,11 +14,8 @@ from rich.progress import Progress
 from rich.table import Column, Table
 from rich.text import Text
 
-from statsagg._core import tags
-from statsagg._core.snapshot import Snapshot, contents_of
 from statsagg._diagnosis import dates, units
-from statsagg._diagnosis.from_logdir import points_of
-from statsagg._diagnosis.report import Report, judgements_of
+from statsagg._diagnosis.report import Report, model_of
 
 _PIPED_WIDTH = 200
 _MOST_HOSTS, _MOST_LINES, _MOST_SLOWDOWNS = 8, 5, 8
@@ -92,26 +89,6 @@ def print_reports(out: Console, reports: Sequence[Report]) -> None:
         out.print()
 
 
-def print_statistics(out: Console, snapshot: Snapshot) -> None:
-    meanings = {s.tag: tags.MEANINGS.get(s.measure) for s in contents_of(snapshot).values}
-    table = new_table("Statistic", "Count", "Mean", "p50", "p99")
-    for tag, histogram in snapshot.histograms.items():
-        numbers = histogram.mean, histogram.quantile(0.5), histogram.quantile(0.99)
-        cells = (_in_unit(number, meanings[tag]) for number in numbers)
-        table.add_row(plain(tag), f"{histogram.count:,}", *cells)
-    out.print(table)
-    table = new_table("Scalar", "Value")
-    for tag, value in snapshot.scalars.items():
-        table.add_row(plain(tag), units.number(value))
-    out.print(table)
-
-
-def _in_unit(number: float, meaning: tags.Meaning | None) -> str:
-    if meaning and meaning.per_second:
-        return units.duration(number / meaning.per_second)
-    return units.size(number) if meaning and meaning.unit == "bytes" else units.number(number)
-
-
 def new_table(first: str, *numeric: str) -> Table:
     columns = (Column(name, justify="right", no_wrap=True) for name in numeric)
     return Table(Column(first, overflow="fold"), *columns, box=box.SIMPLE_HEAD, pad_edge=False)
@@ -128,13 +105,12 @@ def _advice(report: Report) -> list[str]:
 
 
 def _when(report: Report) -> str:
-    """Where the figures are not of all that the logdir holds."""
-    model = judgements_of(report)[0].model
-    if model.window is None and len(model.launches) < 2:
+    """A line that gives the diagnosed times, unless they are all that the logdir holds."""
+    model = model_of(report)
+    if (times := model.part_diagnosed()) is None:
         return ""
-    points = points_of(model)
     what = "the nearest writes" if model.window else f"the last of {len(model.launches)} launches"
-    return f"Diagnosed {dates.from_to(points[0].time, points[-1].time)}: {what}"
+    return f"Diagnosed {dates.from_to(*times)}: {what}"
 
 
 def _summary(found: dict[str, Any]) -> str:

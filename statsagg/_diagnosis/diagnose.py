@@ -11,12 +11,13 @@ from statsagg._core.aggregator import StatsAggregator
 from statsagg._core.pull import bring_up_to_date
 from statsagg._core.snapshot import Snapshot, contents_of
 from statsagg._diagnosis import dates
-from statsagg._diagnosis.from_logdir import models_from_histories
-from statsagg._diagnosis.from_profile import models_from_profiles
-from statsagg._diagnosis.from_snapshot import models_from_values
+from statsagg._diagnosis.history import History
 from statsagg._diagnosis.model import PipelineModel
-from statsagg._diagnosis.record_index import History, RecordIndex
 from statsagg._diagnosis.report import WAIT_THRESHOLD, Report, reports_on
+from statsagg._diagnosis.sources.from_logdir import models_from_histories
+from statsagg._diagnosis.sources.from_profile import models_from_profiles
+from statsagg._diagnosis.sources.from_snapshot import models_from_values
+from statsagg._diagnosis.sources.record_index import RecordIndex
 from statsagg._probes import machine
 from statsagg_writers import GivenLogdir, Logdir, Url, as_logdir, event_files, local_copy, warn
 from statsagg_writers.arguments import as_float

@@ -75,7 +75,7 @@ def consumer_figures(judged: Judgement) -> dict[str, Any]:
 
 def worker_rows(model: PipelineModel) -> list[dict[str, Any]]:
     secs, (slow, _) = (
-        model.groups[model.workers or CONSUMER].lane_secs,
+        model.groups[model.workers or CONSUMER].secs_by_worker,
         judgement.slow_workers(model),
     )
     return [
@@ -126,7 +126,7 @@ def stage_report(judged: Judgement, stage: StageModel) -> StageReport:
         inputs=list(stage.inputs),
         role=stage.role.value,
         group=stage.group,
-        parallelism=model.groups[stage.group].lanes,
+        parallelism=model.groups[stage.group].size,
         own_secs=stage.own_secs,
         cpu_secs=stage.cpu_secs,
         share=min(1.0, model.paced_secs(stage) * throughput),

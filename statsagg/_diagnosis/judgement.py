@@ -54,24 +54,9 @@ class Judgement:
     def remainder_secs(self) -> float:
         """The part of the period that neither those threads' stages nor the consumer explain."""
         model = self.model
-        explained = paced_secs(model, self.group)
+        explained = model.group_secs(self.group)
         period = model.wait_per_element if self.group == CONSUMER else model.period_secs
         return period - explained if model.elements else 0.0
-
-
-def paced_secs(model: PipelineModel, group: str) -> float:
-    return sum(map(model.paced_secs, model.stages_in(group)))
-
-
-def needed_secs(model: PipelineModel, group: str) -> float:
-    """The least period that its stages allow.
-
-    Lanes queue for the GIL or for a core between calls too, which no stage's time shows.
-    """
-    cpu_secs = sum(stage.cpu_secs or 0.0 for stage in model.stages_in(group))
-    gil_share = 0.0 if model.groups[group].processes else model.gil_share or 0.0
-    on_cores = cpu_secs / model.cores if model.cores else 0.0
-    return max(paced_secs(model, group), cpu_secs * gil_share, on_cores)
 
 
 def examine(model: PipelineModel, threshold: float) -> Judgement:
@@ -130,16 +115,16 @@ def stragglers(hosts: Sequence[Judgement]) -> list[Judgement]:
 def slow_workers(model: PipelineModel) -> tuple[list[int], float]:
     """Those that take much longer for a batch and set the pace, and what the typical one takes."""
     workers = model.groups[model.workers or CONSUMER]
-    typical = statistics.median_low(workers.lane_secs.values() or [0.0])
-    least = max(_SLOW_WORKER * typical, workers.lanes * model.between_pauses().period_secs / 2)
-    return [worker for worker, secs in workers.lane_secs.items() if secs > least], typical
+    typical = statistics.median_low(workers.secs_by_worker.values() or [0.0])
+    least = max(_SLOW_WORKER * typical, workers.size * model.between_pauses().period_secs / 2)
+    return [worker for worker, secs in workers.secs_by_worker.items() if secs > least], typical
 
 
 def startup_excess_secs(model: PipelineModel) -> float:
     """What start-up cost beyond its elements' usual time, if that is clearly something."""
     pace = model.period_secs
     if model.worker_setting and not model.is_stream:  # Short epochs are drawn from a full buffer.
-        pace = max(pace, paced_secs(model, model.workers or CONSUMER))
+        pace = max(pace, model.group_secs(model.workers or CONSUMER))
     usual = model.startup_elements * pace
     excess = model.startup_secs - usual
     return excess if excess > max(_START_UP_SHARE * model.ran_secs, _START_UP_SECS, usual) else 0.0
@@ -150,7 +135,7 @@ def _came_from_the_buffer(model: PipelineModel) -> bool:
     ahead = model.epochs * model.worker_count * 2
     return (
         model.elements <= ahead
-        and paced_secs(model, model.workers or CONSUMER) > _AHEAD * model.period_secs
+        and model.group_secs(model.workers or CONSUMER) > _AHEAD * model.period_secs
     )
 
 
@@ -161,10 +146,14 @@ def _is_stalled(model: PipelineModel) -> bool:
 
 
 def _limiting_group(model: PipelineModel) -> str:
-    paces = {group: needed_secs(model, group) for group in model.groups}
-    if (workers := model.workers) is not None and (lane_secs := model.groups[workers].lane_secs):
+    paces = {group: model.needed_secs(group) for group in model.groups}
+    if (workers := model.workers) is not None and (
+        secs_by_worker := model.groups[workers].secs_by_worker
+    ):
         # Batches are delivered in turn, so the slowest worker sets the pace of all.
-        paces[workers] = max(paces[workers], max(lane_secs.values()) / model.groups[workers].lanes)
+        paces[workers] = max(
+            paces[workers], max(secs_by_worker.values()) / model.groups[workers].size
+        )
     own = paces.pop(CONSUMER)
     if not paces:
         return CONSUMER
@@ -179,8 +168,8 @@ def _blame(judged: Judgement) -> Judgement:
     stage = _holding_the_gil(model, judged.group) or max(
         model.stages_in(judged.group), key=lambda s: s.own_secs, default=None
     )
-    timed = needed_secs(model, judged.group)
-    remainder = judged.remainder_secs + paced_secs(model, judged.group) - timed
+    timed = model.needed_secs(judged.group)
+    remainder = judged.remainder_secs + model.group_secs(judged.group) - timed
     explained = model.traced or remainder <= _MOST_UNEXPLAINED * timed or slow_workers(model)[0]
     if stage is not None and explained:
         return replace(judged, bottleneck=stage)
@@ -195,8 +184,8 @@ def _blame(judged: Judgement) -> Judgement:
 def _holding_the_gil(model: PipelineModel, group: str) -> StageModel | None:
     """If threads queue for it. A stage that lets go of it often then waits longest, blamelessly."""
     stages, threads = model.stages_in(group), model.groups[group]
-    cpu_secs = sum(stage.cpu_secs or 0.0 for stage in stages) * threads.stretch
-    if threads.processes or threads.lanes < 2:
+    cpu_secs = sum(stage.cpu_secs or 0.0 for stage in stages) * threads.queueing_factor
+    if threads.processes or threads.size < 2:
         return None
     if cpu_secs * (model.gil_share or 0.0) < GIL_BOUND * model.period_secs:
         return None

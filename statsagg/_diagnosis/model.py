@@ -1,8 +1,15 @@
-"""The model of a pipeline that every source feeds and the analysis reads.
+"""The model of a pipeline, which every source is turned into and all the analysis reads.
 
-A pipeline is a set of thread groups that run at the same time, with buffers between them. The
-threads of a group run its stages one after another. The consumer's thread is a group too.
-Times are seconds of steady state for each element that the consumer received.
+A *stage* is one piece of work, such as decoding. A *group* is the threads or worker processes that
+run some stages, one after another. Groups run at the same time, with buffers between them. The
+training loop is the *consumer*, and its thread is a group too.
+
+An *element* is what the loop gets in each step, often a batch. The *period* is the time from one
+element to the next. Four workers that each take 40 ms for an element allow a period of 10 ms, and
+the slowest such group sets the pace.
+
+The first elements of an epoch are *start-up*, and the rest is *steady state*. A stage's times are
+seconds of steady state for each element.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,9 +19,12 @@ from typing import NamedTuple
 from statsagg._core.bottleneck_type import BottleneckType
 from statsagg._core.histogram import Histogram
 from statsagg._core.series import Progress
-from statsagg._diagnosis.record_index import History
+from statsagg._diagnosis.history import History
 from statsagg._schema.description import CONSUMER, Pipeline, Role, Stage
 from statsagg._schema.samples import Site, Stall
+
+OVERHEAD_ROLES = (Role.HANDOVER, Role.SAMPLER, Role.PINNING, Role.COLLECTOR)
+"""The stages that run around the work on the data. Each has a rule of its own."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +43,7 @@ class StageModel:
     pool: str | None = None
     """The group that `threads` sets the size of."""
     setting: str = ""
-    """What gives it more threads, where its library has a way."""
+    """The argument that gives it more threads, if its library has one."""
     offered_pool: str | None = None
     """The group that the setting makes, where it has no threads yet. Other stages may share it."""
     threads: int = 1
@@ -42,7 +52,7 @@ class StageModel:
     own_secs: float = 0.0
     """Its own work, without its inputs' and without waiting on a buffer."""
     startup_secs: float = 0.0
-    """The same during start-up, in total."""
+    """Its own work during start-up, as a total."""
     cpu_secs: float | None = None
     durations_ns: Histogram | None = None
     """How long single calls took."""
@@ -61,22 +71,24 @@ class StageModel:
 class GroupModel:
     """Threads or worker processes that share the same stages."""
 
-    lanes: int = 1
+    size: int = 1
+    """How many threads or workers it has."""
     processes: bool = False
-    stretch: float = 1.0
-    """How much longer computing took for having to queue for a core."""
-    lane_secs: Mapping[int, float] = field(default_factory=dict)
-    """For workers: the time that each took to make one element."""
-    uneven_lanes: float | None = None
-    """If some workers had little to do: how many full ones they amounted to."""
+    queueing_factor: float = 1.0
+    """How many times as long computing took, for having to queue for a core."""
+    secs_by_worker: Mapping[int, float] = field(default_factory=dict)
+    """The time that each worker took to make one element."""
+    uneven_size: float | None = None
+    """If some workers had little to do: how many busy workers they all amounted to."""
 
     @property
-    def working_lanes(self) -> float:
-        return self.uneven_lanes or self.lanes
+    def working_size(self) -> float:
+        """How many threads or workers really share the work."""
+        return self.uneven_size or self.size
 
 
 class Rise(NamedTuple):
-    """A steady one, over the later part of a process's life."""
+    """A steady growth of memory or open files, over the later part of a process's life."""
 
     amount: float = 0.0
     per_sec: float = 0.0
@@ -117,7 +129,7 @@ class StallModel(NamedTuple):
 
 @dataclass(frozen=True)
 class PipelineModel:
-    """One pipeline on one host. Its own times are totals."""
+    """One pipeline on one host. Its times are totals, unless they say "for each element"."""
 
     name: str
     host: str
@@ -126,7 +138,7 @@ class PipelineModel:
     """Each comes after its inputs."""
     groups: Mapping[str, GroupModel]
     elements: int
-    """Received in steady state."""
+    """How many the consumer received in steady state."""
     wait_secs: float
     consumer_secs: float
     startup_secs: float = 0.0
@@ -136,10 +148,10 @@ class PipelineModel:
     stalled_secs: float = 0.0
     """How long the consumer has been inside a call that has not returned."""
     under_way: bool = False
-    """Whether elements had arrived before the stretch of time that this is of."""
+    """Whether this covers only a later part of the run, so that elements had arrived before."""
     pause_secs: float = 0.0
-    """For each element: the part of the step that is pauses, as for a checkpoint, in which the
-    buffers are full and the pipeline stands still."""
+    """For each element: the part of the step that is long pauses, such as checkpoints. The buffers
+    fill during those, and the pipeline stands still."""
     process_cpu_secs: float | None = None
     """For each element: the CPU time of all the threads in the consumer's process."""
     mean_bytes: float | None = None
@@ -152,8 +164,9 @@ class PipelineModel:
     shards: int | None = None
     """For a stream that is known to split over workers: into how many parts."""
     shards_setting: str = ""
+    """The argument that sets `shards`."""
     traced: bool = False
-    """Whether all its work was seen, so that no time is left to blame on what was not."""
+    """Whether it is from a TensorFlow profile, which sees all the work and leaves none untimed."""
     notes: tuple[str, ...] = ()
     timeline: tuple[Progress, ...] = ()
     loop_cpu_secs: float | None = None
@@ -164,17 +177,17 @@ class PipelineModel:
     empty_epochs: int = 0
     startup_parts: Mapping[str, float] = field(default_factory=dict)
     sites: Mapping[Site, float] = field(default_factory=dict)
-    """The working time that was sampled at each."""
+    """The working time that stack samples found at each place in the code."""
     stalls: tuple[StallModel, ...] = ()
     main: Health = field(default_factory=Health)
     health: Mapping[int, Health] = field(default_factory=dict)
-    """Of each worker."""
+    """By worker number. `main` is the consumer's process."""
     job: str = ""
     """Tells apart the pipelines of different jobs in one logdir."""
     launches: tuple[History, ...] = field(default=(), compare=False, repr=False)
     """From a logdir: its records in each launch of the job, oldest first."""
     diagnosed: History | None = field(default=None, compare=False, repr=False)
-    """The one of those that it is of."""
+    """The one of `launches` that this model was made from."""
     logdir: Sequence[History] = field(default=(), compare=False, repr=False)
     """All the records that were read."""
     window: tuple[float, float] | None = None
@@ -182,8 +195,24 @@ class PipelineModel:
     device: str = ""
     """The kind of asynchronous device that the job computes on, if any."""
     device_idle_secs: float | None = None
-    """The part of `wait_secs` in which that stood idle, if it was measured."""
+    """The part of `wait_secs` in which the device stood idle, if that was measured."""
     containers: tuple[Stage, ...] = ()
+    """Things such as a `Compose`, which only hold stages."""
+
+    @property
+    def received(self) -> int:
+        """All the elements, start-up included."""
+        return self.elements + self.startup_elements
+
+    @property
+    def true_stalls(self) -> list[StallModel]:
+        """`stalls` without the slow first calls of epochs that have ended, which are start-up."""
+        return [each for each in self.stalls if each.ongoing or not each.stall.starting]
+
+    @property
+    def in_process_cpu_secs(self) -> float:
+        """For each element: the CPU time of the stages that run in the consumer's process."""
+        return sum(stage.cpu_secs or 0.0 for stage in self.stages if stage.group != self.workers)
 
     @property
     def lost_secs(self) -> float:
@@ -197,22 +226,22 @@ class PipelineModel:
         return self.device_idle_secs / self.steady_secs
 
     @property
-    def may_be_hidden(self) -> bool:
-        """Whether a device may have been busy during the waits, for all that was measured."""
+    def waits_may_be_hidden(self) -> bool:
+        """Whether there is a device, and nothing says if it was busy during the waits."""
         return bool(self.device) and self.device_idle_secs is None
 
     @property
     def worker_count(self) -> int:
-        return 0 if self.workers is None else self.groups[self.workers].lanes
+        return 0 if self.workers is None else self.groups[self.workers].size
 
     @property
-    def is_ours(self) -> bool:
-        """Whether advice can name the methods of a `Dataset`, ours or TensorFlow's."""
+    def is_dataset(self) -> bool:
+        """Whether it is a `Dataset`, ours or TensorFlow's, so that advice can name its methods."""
         return self.traced or self.described.library == "dataset"
 
     @property
     def is_dataloader(self) -> bool:
-        """Whether advice can name the arguments of PyTorch's."""
+        """Whether it is PyTorch's `DataLoader`, so that advice can name its arguments."""
         return self.described.library == "dataloader"
 
     @property
@@ -230,17 +259,17 @@ class PipelineModel:
 
     @property
     def job_secs(self) -> float:
-        """The consumer's work on start-up elements is taken to be as usual."""
+        """The whole time. Steps on start-up elements are not timed, and count as usual ones."""
         return self.ran_secs + self.startup_elements * self.step_secs
 
     @property
     def step_cpu_secs(self) -> float:
         """For each element: what the consumer's step computes, on all its threads.
 
-        Idle OpenMP threads spin. Working ones have the consumer's thread beside them.
+        Idle OpenMP threads spin, which looks like work. So other threads count only if the
+        consumer's own thread computes for most of the step, as it does when they really work.
         """
-        in_process = sum(s.cpu_secs or 0.0 for s in self.stages if s.group != self.workers)
-        rest = max(0.0, (self.process_cpu_secs or 0.0) - in_process)
+        rest = max(0.0, (self.process_cpu_secs or 0.0) - self.in_process_cpu_secs)
         if self.loop_cpu_secs is None:
             return rest
         own = self.loop_cpu_secs - sum(s.cpu_secs or 0.0 for s in self.stages_in(CONSUMER))
@@ -248,7 +277,9 @@ class PipelineModel:
         return min(rest, own * max(1.0, self.cores or 1.0)) if own > self.step_secs / 2 else own
 
     def computes(self, stage: StageModel) -> bool:
-        return (stage.cpu_secs or 0.0) * self.groups[stage.group].stretch > stage.own_secs / 2
+        """Whether the stage spends most of its time computing, or queueing for a core."""
+        factor = self.groups[stage.group].queueing_factor
+        return (stage.cpu_secs or 0.0) * factor > stage.own_secs / 2
 
     @property
     def cores(self) -> float | None:
@@ -278,12 +309,12 @@ class PipelineModel:
 
     @property
     def period_secs(self) -> float:
-        """From one element to the next."""
+        """The time from one element to the next."""
         return self.steady_secs / self.elements if self.elements else 0.0
 
     @property
     def step_secs(self) -> float:
-        """The consumer's own part of that."""
+        """The consumer's own work on one element."""
         return self.consumer_secs / self.elements if self.elements else 0.0
 
     @property
@@ -292,16 +323,16 @@ class PipelineModel:
         return "batch" if self.described.batches or roles[-1:] == [Role.BATCH] else "element"
 
     def between_pauses(self) -> "PipelineModel":
+        """The same pipeline, with checkpoints and the like taken out of the step."""
         if not self.pause_secs:
             return self
         cpu = self.process_cpu_secs
         if cpu is not None:  # A pause is taken to compute as much as the rest of the step.
-            stages_cpu = sum(s.cpu_secs or 0.0 for s in self.stages if s.group != self.workers)
-            cpu -= max(0.0, cpu - stages_cpu) * self.pause_secs / self.step_secs
+            cpu -= max(0.0, cpu - self.in_process_cpu_secs) * self.pause_secs / self.step_secs
         consumer_secs = self.consumer_secs - self.pause_secs * self.elements
         return replace(self, consumer_secs=consumer_secs, process_cpu_secs=cpu, pause_secs=0.0)
 
-    def on_the_loops_side(self) -> set[str]:
+    def stages_kept_on_the_loop(self) -> set[str]:
         """The keys of the stages that workers cannot take over."""
         keys = {s.key for s in self.stages if s.role in (Role.SAMPLER, Role.PINNING, Role.WRAPPER)}
         for stage in self.stages:
@@ -312,6 +343,9 @@ class PipelineModel:
     def stages_in(self, group: str) -> list[StageModel]:
         return [stage for stage in self.stages if stage.group == group]
 
+    def first_stage(self, role: Role) -> StageModel | None:
+        return next((stage for stage in self.stages if stage.role is role), None)
+
     def upstream_of(self, stage: StageModel) -> set[str]:
         keys = set(stage.inputs)
         for other in reversed(self.stages):
@@ -320,10 +354,35 @@ class PipelineModel:
         return keys
 
     def label(self, stage: StageModel) -> str:
-        """Its name, with its place if another stage has the same."""
+        """A stage's name, with its location if another stage has the same name."""
         repeated = sum(other.name == stage.name for other in self.stages) > 1
         return f"{stage.name} ({stage.location})" if repeated else stage.name
 
     def paced_secs(self, stage: StageModel) -> float:
-        """The part of the period that it takes, given the lanes that it runs on."""
-        return stage.own_secs / self.groups[stage.group].working_lanes
+        """A stage's part of the period. 40 ms of work, shared by four workers, is 10 ms."""
+        return stage.own_secs / self.groups[stage.group].working_size
+
+    def group_secs(self, group: str) -> float:
+        """The part of the period that all of a group's stages take."""
+        return sum(map(self.paced_secs, self.stages_in(group)))
+
+    def needed_secs(self, group: str) -> float:
+        """The shortest period that a group allows.
+
+        It can be above `group_secs`, as threads queue for the GIL or a core between calls too.
+        """
+        cpu_secs = sum(stage.cpu_secs or 0.0 for stage in self.stages_in(group))
+        gil_share = 0.0 if self.groups[group].processes else self.gil_share or 0.0
+        on_cores = cpu_secs / self.cores if self.cores else 0.0
+        return max(self.group_secs(group), cpu_secs * gil_share, on_cores)
+
+    def points(self) -> Sequence[Progress]:
+        """The loop's running totals over the modelled time, as finely as they were kept."""
+        return self.diagnosed.points(*self.window or ()) if self.diagnosed else self.timeline
+
+    def part_diagnosed(self) -> tuple[float, float] | None:
+        """When the modelled time began and ended. None if it is all that was recorded."""
+        if self.window is None and len(self.launches) < 2:
+            return None
+        points = self.points()
+        return points[0].time, points[-1].time

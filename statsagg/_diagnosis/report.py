@@ -10,7 +10,7 @@ from typing import Any
 
 from statsagg._core import arguments
 from statsagg._core.display import Displayable
-from statsagg._diagnosis import findings, judgement, slowdowns, units, verdict
+from statsagg._diagnosis import findings, judgement, units, verdict
 from statsagg._diagnosis.figures import (
     consumer_figures,
     health_figures,
@@ -27,7 +27,8 @@ from statsagg._diagnosis.model import (
     PipelineModel,
 )
 from statsagg._diagnosis.rules.case import FATAL, Case, Draft
-from statsagg._diagnosis.slowdowns import Past
+from statsagg._diagnosis.slowdowns import look_back as slowdowns
+from statsagg._diagnosis.slowdowns.look_back import Past
 from statsagg._diagnosis.spots import hot_spots
 from statsagg._diagnosis.throughput import Change
 from statsagg._diagnosis.tree import stage_tree
@@ -128,7 +129,7 @@ class Report(Displayable):
         judged, model, swept = self._case.judged, self._case.model, self._present.sweep
         slow_hosts = judgement.stragglers(self._hosts)
         advised = any(each.cause == "too_few_workers" for each in self.findings)
-        hoped, lasting = self._present.hoped_sweep, self._past.present and self._past.ongoing
+        hoped, lasting = self._present.sweep_if_split, self._past.present and self._past.ongoing
         return {
             "version": 1,
             "pipeline": self.pipeline,
@@ -194,6 +195,11 @@ class Report(Displayable):
 def judgements_of(report: Report) -> tuple[Judgement, list[Judgement]]:
     """That of the deciding host, and those of all hosts."""
     return report._case.judged, report._hosts
+
+
+def model_of(report: Report) -> PipelineModel:
+    """The model of the worst host, which the report's figures are of."""
+    return report._case.model
 
 
 def _verdict(

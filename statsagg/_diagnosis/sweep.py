@@ -49,7 +49,7 @@ class Sweep(NamedTuple):
         return Change(parallelism={self.stage.key: count})
 
 
-def sweep(judged: Judgement, predictor: Predictor, *, shards_evenly: bool = False) -> Sweep | None:
+def sweep(judged: Judgement, predictor: Predictor, *, splits_evenly: bool = False) -> Sweep | None:
     model = judged.model
     if judged.state not in (State.FED, State.STAGE) or not model.stages:
         return None
@@ -60,22 +60,22 @@ def sweep(judged: Judgement, predictor: Predictor, *, shards_evenly: bool = Fals
     if model.worker_setting:
         options.append(Sweep(None, model.worker_count, {}, lost_secs))
     for swept in options:
-        _fill(swept, model, predictor, shards_evenly)
+        _fill(swept, model, predictor, splits_evenly)
     # Threads cost less than processes, so they come first if they help.
     return next((swept for swept in options if swept.helps), options[0] if options else None)
 
 
-def _fill(swept: Sweep, model: PipelineModel, predictor: Predictor, shards_evenly: bool) -> None:
+def _fill(swept: Sweep, model: PipelineModel, predictor: Predictor, splits_evenly: bool) -> None:
     current = swept.current
     counts = sorted({current, *_COUNTS, *((swept.reach, current * 2) if current > 16 else ())})
     if swept.stage is None and model.epochs > 1:  # Workers beyond an epoch's batches have no work.
-        batches = (model.elements + model.startup_elements) / (model.epochs - 1)
+        batches = (model.received) / (model.epochs - 1)
         counts = [count for count in counts if count <= max(current, batches)]
     for count in counts:
         change = (
             Change()
             if count == current
-            else swept.change(count)._replace(shards_evenly=shards_evenly)
+            else swept.change(count)._replace(splits_evenly=splits_evenly)
         )
         swept.throughputs[count] = predictor.throughput(change)
 
@@ -85,8 +85,8 @@ def _stage_to_widen(judged: Judgement) -> StageModel | None:
     model, stage = judged.model, judged.bottleneck
     if stage is None or model.described.opaque:
         return None
-    is_ours = stage.role is Role.MAP and not model.worker_setting
-    if is_ours or (stage.setting and stage.role is not Role.INTERLEAVE):
+    is_dataset = stage.role is Role.MAP and not model.worker_setting
+    if is_dataset or (stage.setting and stage.role is not Role.INTERLEAVE):
         return stage
     for other in model.stages:
         if other.role is Role.INTERLEAVE and stage.key in model.upstream_of(other):

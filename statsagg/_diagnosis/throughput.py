@@ -1,10 +1,15 @@
 """Predicts the consumer's throughput after a change.
 
-The time from one element to the next is the largest of four bounds: each group's work over its
-lanes, the consumer's thread, all CPU time over the cores, and the time that holds the GIL. What
-the observed run took beyond its largest bound is kept as untimed work in that bound. The
-consumer's pauses overlap with nothing, and come on top. Where a device's idle time is known, no
-change gains more than that.
+Four things each put a lower *bound* on the time from one element to the next, and the largest wins:
+
+- A group's work, shared among its threads or workers: 40 ms on four workers is 10 ms.
+- All that runs on the consumer's thread, its step included.
+- All the CPU time, shared among the cores.
+- The CPU time that holds the GIL, which cannot be shared.
+
+If the observed run was slower than its largest bound, the difference stays in that bound as untimed
+work. The consumer's pauses, such as checkpoints, overlap with nothing and come on top. Where a
+device's idle time is known, no change gains more than that.
 """
 
 import math
@@ -31,7 +36,7 @@ class Change(NamedTuple):
     """Whether what runs on the consumer's thread moves to another."""
     untimed: float = 1.0
     """The part that stays of the time that no stage has."""
-    shards_evenly: bool = False
+    splits_evenly: bool = False
     """Whether to take it that a stream splits over any number of workers."""
     unpinned: bool = False
     more_shards: bool = False
@@ -77,9 +82,9 @@ class Predictor:
         self._cores = len(model.pinned_to or ()) or self._all_cores
         self._gil_share = model.gil_share or 0.0
         period = model.period_secs
-        in_process = sum(s.cpu_secs or 0.0 for s in model.stages if s.group != self._workers)
         self._step_cpu_secs = model.step_cpu_secs
-        self._gil_bound = self._gil_share * (in_process + self._step_cpu_secs) > GIL_BOUND * period
+        holding_gil = self._gil_share * (model.in_process_cpu_secs + self._step_cpu_secs)
+        self._gil_bound = holding_gil > GIL_BOUND * period
         cpu_by_group = defaultdict(float, {CONSUMER: self._step_cpu_secs})
         for stage in model.stages:
             cpu_by_group[stage.group] += stage.cpu_secs or 0.0
@@ -88,7 +93,9 @@ class Predictor:
         self._saturated = total_cpu > _SATURATED * self._cores * period
 
         # Queueing that our own demand does not explain is other programs', and will stay.
-        runnable = sum(cpu * model.groups[group].stretch for group, cpu in cpu_by_group.items())
+        runnable = sum(
+            cpu * model.groups[group].queueing_factor for group, cpu in cpu_by_group.items()
+        )
         expected = max(total_cpu, total_cpu * runnable / (period * self._cores))
         self._crowding = (
             max(1.0, runnable / expected / (_OWN_QUEUEING if model.workers else 1))
@@ -104,8 +111,8 @@ class Predictor:
         self.limit = max(observed, key=observed.__getitem__)
         """The bound that the observed run was at."""
         self._scale = {name: min(1.0, period / b) for name, b in observed.items() if b}
-        lanes = model.groups[self.limit].working_lanes if self.limit in model.groups else 1
-        self._untimed = {self.limit: max(0.0, period - observed[self.limit]) * lanes}
+        size = model.groups[self.limit].working_size if self.limit in model.groups else 1
+        self._untimed = {self.limit: max(0.0, period - observed[self.limit]) * size}
 
     def throughput(self, change: Change) -> float:
         return 1 / (self._pause_secs + max(1e-9, *self.calibrated(change).values()))
@@ -119,22 +126,22 @@ class Predictor:
 
     def bounds(self, change: Change) -> dict[str, float]:
         """The least time from one element to the next that each resource allows."""
-        lanes = {name: group.working_lanes for name, group in self._model.groups.items()}
+        sizes = {name: group.working_size for name, group in self._model.groups.items()}
         work = {
             key: _Work(group, cpu / (factor := change.speedup.get(key, 1.0)), idle / factor)
             for key, (group, cpu, idle) in self._work.items()
         }
         untimed = {name: secs * change.untimed for name, secs in self._untimed.items()}
         if change.num_workers is not None:
-            self._set_workers(change.num_workers, work, lanes, untimed)
+            self._set_workers(change.num_workers, work, sizes, untimed)
             if (shards := self._model.shards) and not change.more_shards:
-                lanes[self._workers] = shards / math.ceil(shards / lanes[self._workers])
-            elif self._model.is_stream and not change.shards_evenly:  # As far as it was seen to.
-                seen = self._model.groups.get(self._workers, GroupModel()).working_lanes
-                lanes[self._workers] = min(lanes[self._workers], seen)
+                sizes[self._workers] = shards / math.ceil(shards / sizes[self._workers])
+            elif self._model.is_stream and not change.splits_evenly:  # As far as it was seen to.
+                seen = self._model.groups.get(self._workers, GroupModel()).working_size
+                sizes[self._workers] = min(sizes[self._workers], seen)
         for stage in self._model.stages:
             if (threads := change.parallelism.get(stage.key)) is not None:
-                self._set_threads(stage, threads, work, lanes)
+                self._set_threads(stage, threads, work, sizes)
         if change.prefetch:
             _move(work, [key for key in work if work[key].group == CONSUMER], "\0prefetch")
 
@@ -153,33 +160,35 @@ class Predictor:
             / (self._all_cores if change.unpinned else self._cores)
         )
         secs[GIL] += in_process * self._gil_share * self._crowding
-        return {name: total / lanes.get(name, 1) for name, total in secs.items()}
+        return {name: total / sizes.get(name, 1) for name, total in secs.items()}
 
     def _avoidable_queueing(self, group: str) -> float:
-        return max(0.0, 1 - self._crowding / self._model.groups[group].stretch)
+        return max(0.0, 1 - self._crowding / self._model.groups[group].queueing_factor)
 
     def _work_of(self, stage: StageModel) -> _Work:
         group, cpu = self._model.groups[stage.group], stage.cpu_secs or 0.0
-        idle = max(0.0, stage.own_secs - cpu * group.stretch)
+        idle = max(0.0, stage.own_secs - cpu * group.queueing_factor)
         # Waiting for the GIL, or being throttled by a quota, looks like sleep.
-        throttled = self._saturated and group.stretch < _NO_QUEUEING and group.lanes > self._cores
+        throttled = (
+            self._saturated and group.queueing_factor < _NO_QUEUEING and group.size > self._cores
+        )
         if throttled or (self._gil_bound and not group.processes):
             idle = max(0.0, idle - cpu * (self._threads_beside(group.processes) - 1))
         return _Work(stage.group, cpu, idle)
 
     def _threads_beside(self, processes: bool) -> int:
-        return sum(g.lanes for g in self._model.groups.values() if g.processes == processes)
+        return sum(g.size for g in self._model.groups.values() if g.processes == processes)
 
     def _set_workers(
-        self, count: int, work: dict[str, _Work], lanes: dict[str, float], untimed: dict[str, float]
+        self, count: int, work: dict[str, _Work], sizes: dict[str, float], untimed: dict[str, float]
     ) -> None:
-        had_workers = self._workers in lanes
-        lanes[self._workers] = max(1, count)
+        had_workers = self._workers in sizes
+        sizes[self._workers] = max(1, count)
         if count and not had_workers:
-            staying = self._model.on_the_loops_side()
+            staying = self._model.stages_kept_on_the_loop()
             for key in work.keys() - staying:  # Each worker gets as many threads as there are.
                 group, cpu, idle = work[key]
-                work[key] = _Work(self._workers, cpu, idle / lanes.get(group, 1))
+                work[key] = _Work(self._workers, cpu, idle / sizes.get(group, 1))
             untimed[self._workers] = untimed.pop(CONSUMER, 0.0)
             asking = _ROUND_TRIP_SECS * self._model.tensors
             sending = _SENDING.of(self._model) + _SHARING.of(self._model) * bool(
@@ -200,14 +209,14 @@ class Predictor:
             untimed.clear()
 
     def _set_threads(
-        self, stage: StageModel, threads: int, work: dict[str, _Work], lanes: dict[str, float]
+        self, stage: StageModel, threads: int, work: dict[str, _Work], sizes: dict[str, float]
     ) -> None:
         if stage.pool is not None:
-            lanes[stage.pool] = max(1, lanes[stage.pool] // stage.threads) * threads
+            sizes[stage.pool] = max(1, sizes[stage.pool] // stage.threads) * threads
             return
         group, pool, feeder = work[stage.key].group, f"\0{stage.key}", f"\0\0{stage.key}"
         upstream = [key for key in self._model.upstream_of(stage) if work[key].group == group]
-        lanes[feeder], lanes[pool] = lanes.get(group, 1), lanes.get(group, 1) * threads
+        sizes[feeder], sizes[pool] = sizes.get(group, 1), sizes.get(group, 1) * threads
         if stage.role is Role.INTERLEAVE:  # Its threads run the inner datasets, not its function.
             _move(work, upstream, pool)
         else:  # A parallel map takes its input on a thread of its own too.

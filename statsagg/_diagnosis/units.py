@@ -1,6 +1,9 @@
 """Numbers as people read them."""
 
 import math
+from collections.abc import Sequence
+
+_MOST_LISTED = 8
 
 
 def duration(secs: float) -> str:
@@ -41,6 +44,17 @@ def plural(noun: str) -> str:
 
 def counted(count: float, noun: str) -> str:
     return f"{number(count)} {noun if count == 1 else plural(noun)}"
+
+
+def listed(names: Sequence[object]) -> str:
+    """Such as "a, b, c". A long list ends in "and 5 more"."""
+    more = len(names) - _MOST_LISTED
+    return ", ".join(map(str, names[:_MOST_LISTED])) + f" and {more} more" * (more > 0)
+
+
+def numbered(noun: str, numbers: Sequence[int]) -> str:
+    """Such as "worker 1" or "workers 1, 2"."""
+    return f"{plural(noun) if len(numbers) > 1 else noun} {listed(numbers)}"
 
 
 def rate(per_second: float, noun: str) -> str:

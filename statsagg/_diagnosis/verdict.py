@@ -5,7 +5,6 @@ from statsagg._diagnosis.judgement import (
     LEAST_ELEMENTS,
     Judgement,
     State,
-    needed_secs,
     startup_excess_secs,
 )
 from statsagg._diagnosis.model import PipelineModel
@@ -29,7 +28,9 @@ def verdict(judged: Judgement, drafts: list[Draft], several_hosts: bool) -> str:
     elif judged.state is State.FED:
         opening = f"Not input-bound: {waits}{'' if top else _spare(model)}"
     else:
-        opening = f"{'Perhaps input-bound' if model.may_be_hidden else 'Input-bound'}: {waits}"
+        opening = (
+            f"{'Perhaps input-bound' if model.waits_may_be_hidden else 'Input-bound'}: {waits}"
+        )
     if top is None:
         return f"{opening}{', with no one cause worth changing' * bool(judged.bottleneck)}."
     if top.headline.startswith(("and ", "as ", "on ")):  # It says why the job waits.
@@ -51,19 +52,19 @@ def on_too_little_data(model: PipelineModel) -> str:
 
 def headroom(model: PipelineModel) -> float | None:
     """How many times as fast the pipeline could deliver, by its timed stages."""
-    startup = max((s.startup_secs / model.groups[s.group].lanes for s in model.stages), default=0)
+    startup = max((s.startup_secs / model.groups[s.group].size for s in model.stages), default=0)
     if startup_excess_secs(model) and startup > model.startup_secs / 2:
         return None  # Its work is done before steady state begins.
     cpu_secs = sum(stage.cpu_secs or 0.0 for stage in model.stages)
-    in_process = sum(s.cpu_secs or 0.0 for s in model.stages if s.group != model.workers)
-    shared = cpu_secs / model.cores if model.cores else 0.0, in_process * (model.gil_share or 0.0)
-    slowest = max(*(needed_secs(model, group) for group in model.groups), *shared)
+    on_cores = cpu_secs / model.cores if model.cores else 0.0
+    shared = on_cores, model.in_process_cpu_secs * (model.gil_share or 0.0)
+    slowest = max(*(model.needed_secs(group) for group in model.groups), *shared)
     return max(1.0, model.period_secs / slowest) if slowest and model.elements else None
 
 
 def _waiting(judged: Judgement, job: str) -> str:
     model, waits = judged.model, units.percent(judged.wait_fraction)
-    if model.may_be_hidden:
+    if model.waits_may_be_hidden:
         unknown = f"whether its {model.device} device is idle meanwhile is unknown"
         return f"{job} waits for data at most {waits} of the time ({unknown})"
     if (idle := model.device_idle_fraction) is None:

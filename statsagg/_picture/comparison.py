@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from statsagg._diagnosis.comparison import Comparison
-from statsagg._diagnosis.report import judgements_of
+from statsagg._diagnosis.comparing.comparison import Comparison
+from statsagg._diagnosis.report import model_of
 from statsagg._picture.picture import run_of
 
 _TONES = {"faster": "good", "slower": "bad"}
@@ -19,6 +19,6 @@ class Sides(NamedTuple):
 
 def sides_of(comparison: Comparison) -> Sides:
     change = comparison.to_dict()
-    models = (judgements_of(report)[0].model for report in (comparison.before, comparison.after))
+    models = (model_of(report) for report in (comparison.before, comparison.after))
     runs = [run_of(model.job) for model in models]
     return Sides(change, _TONES.get(change["outcome"], "unknown"), runs, comparison.rows())

@@ -68,17 +68,17 @@ def diagram_of(report: dict[str, Any], nodes: list[Node], stalled: bool) -> Chai
 
 def threads_of(model: PipelineModel) -> dict[str, str]:
     """What runs each group's stages. Lone threads are numbered, since one can run many branches."""
-    lanes = {stage.group: model.groups[stage.group].lanes for stage in model.stages}
+    sizes = {stage.group: model.groups[stage.group].size for stage in model.stages}
     known = {CONSUMER: "Consumer's thread"}
     if model.workers is not None:
-        known[model.workers] = units.counted(lanes[model.workers], "worker")
+        known[model.workers] = units.counted(sizes[model.workers], "worker")
         known["pinning"] = "Pin-memory thread"
-    lone = [group for group, count in lanes.items() if count == 1 and group not in known]
+    lone = [group for group, count in sizes.items() if count == 1 and group not in known]
     numbered = {
         group: f"Thread {number}" if len(lone) > 1 else "Background thread"
         for number, group in enumerate(lone, 1)
     }
-    return {group: f"{count} threads" for group, count in lanes.items()} | numbered | known
+    return {group: f"{count} threads" for group, count in sizes.items()} | numbered | known
 
 
 def _merged(chains: list[Chain]) -> Chain:

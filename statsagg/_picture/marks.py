@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from statsagg._diagnosis import units
-from statsagg._diagnosis.from_logdir import models_from_histories
+from statsagg._diagnosis.history import History
 from statsagg._diagnosis.model import PipelineModel, StallModel
-from statsagg._diagnosis.record_index import History
-from statsagg._diagnosis.report import Report, judgements_of, reports_on
+from statsagg._diagnosis.report import Report, judgements_of, model_of, reports_on
+from statsagg._diagnosis.sources.from_logdir import models_from_histories
 from statsagg._picture.axis import Axis, Stretch
 
 _MOST_MARKS = 60
@@ -33,7 +33,7 @@ class Mark(NamedTuple):
 def marks_of(reports: Sequence[Report], axis: Axis) -> list[Mark]:
     """Oldest first. The reports are of different launches of one pipeline."""
     found = (mark for each in reports for mark in (*_slow(each, axis), *_stalls(each, axis)))
-    marks = [*found, *_restarts(judgements_of(reports[0])[0].model, axis)]
+    marks = [*found, *_restarts(model_of(reports[0]), axis)]
     marks.sort(key=lambda mark: -mark.lost_secs)
     kept = (m._replace(prominent=rank < _PROMINENT) for rank, m in enumerate(marks[:_MOST_MARKS]))
     return sorted(kept, key=lambda mark: mark.drawn)
@@ -50,13 +50,8 @@ def report_between(report: Report, start: float, end: float) -> Report | None:
 
 
 def stalls_of(model: PipelineModel) -> list[StallModel]:
-    """Those that go on and then the longest, without the slow starts that every epoch has."""
-    stalls = (each for each in model.stalls if each.ongoing or not each.stall.starting)
-    return sorted(stalls, key=lambda each: (not each.ongoing, -each.secs))
-
-
-def change_between(earlier: History, later: History) -> str:
-    return "The pipeline was changed" if earlier.origin == later.origin else "The job restarted"
+    """The stalls to show: those that go on, and then the longest."""
+    return sorted(model.true_stalls, key=lambda each: (not each.ongoing, -each.secs))
 
 
 def _slow(report: Report, axis: Axis) -> Iterator[Mark]:
@@ -82,7 +77,7 @@ def _whole_periods(history: History | None, stretch: Stretch) -> Stretch:
     """Rounding to the nearest records could cut a short stall off."""
     if history is None:
         return stretch
-    times = [history.start_time, *(point.time for point in history.progress)]
+    times = history.times()
     first, last = (bisect.bisect_left(times, at) for at in stretch)
     return times[max(0, first - 1)], times[min(last, len(times) - 1)]
 

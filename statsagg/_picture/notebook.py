@@ -5,9 +5,9 @@ import os
 
 from statsagg._core.pull import PullAggregator
 from statsagg._core.snapshot import Snapshot, contents_of
-from statsagg._diagnosis.comparison import Comparison
-from statsagg._diagnosis.from_snapshot import models_from_values
+from statsagg._diagnosis.comparing.comparison import Comparison
 from statsagg._diagnosis.report import Report, reports_on
+from statsagg._diagnosis.sources.from_snapshot import models_from_values
 from statsagg._picture.comparison import sides_of
 from statsagg._picture.histograms import histogram_rows, readable
 from statsagg._picture.picture import standalone_picture_of, tone_of

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from statsagg._diagnosis.comparison import Comparison
+from statsagg._diagnosis.comparing.comparison import Comparison
 from statsagg._diagnosis.report import Report
 from statsagg._picture.comparison import sides_of
 from statsagg._picture.picture import standalone_picture_of

@@ -3,12 +3,11 @@
 import os
 from typing import Any, NamedTuple
 
-from statsagg._diagnosis import dates
 from statsagg._diagnosis.figures import stall_figures
-from statsagg._diagnosis.from_logdir import points_of
+from statsagg._diagnosis.history import restart_note
 from statsagg._diagnosis.judgement import State
 from statsagg._diagnosis.model import PipelineModel
-from statsagg._diagnosis.report import Report, judgements_of
+from statsagg._diagnosis.report import Report, judgements_of, model_of
 from statsagg._diagnosis.tree import stage_tree
 from statsagg._picture import columns
 from statsagg._picture.axis import Axis, Stretch
@@ -16,7 +15,7 @@ from statsagg._picture.columns import Column
 from statsagg._picture.diagram import Chain, diagram_of, threads_of
 from statsagg._picture.folds import Node, nodes_of
 from statsagg._picture.lines import Inside, insides_of
-from statsagg._picture.marks import Mark, change_between, marks_of, report_between, stalls_of
+from statsagg._picture.marks import Mark, marks_of, report_between, stalls_of
 from statsagg._picture.timeline import Timeline, axis_of, course_of, parts_of, timeline_of
 from statsagg._picture.workers import Workers, workers_of
 from statsagg._schema.places import job_of_run
@@ -58,7 +57,7 @@ def picture_of(report: Report, whole: Report | None = None) -> Picture:
     (found, _), plain = judgements_of(report), report.to_dict()
     model, nodes = found.model, nodes_of(stage_tree(found, report.stages), plain)
     insides = insides_of(model, nodes)
-    frame, axis = _frame_of(model), axis_of(course_of(model))
+    frame, axis = model.part_diagnosed(), axis_of(course_of(model))
     if axis and frame:
         asked = model.window or frame
         axis = axis.around(min(*asked, *frame), max(*asked, *frame), 0.3 if model.window else 0.1)
@@ -98,7 +97,7 @@ def standalone_picture_of(report: Report) -> Picture:
                 closer[mark] = picture_of(part)._replace(marks=[], closer={})
         except (OSError, ValueError):  # A notebook may draw a report after its logdir has gone.
             break
-    axis, course = picture.timeline.axis, course_of(judgements_of(report)[0].model)
+    axis, course = picture.timeline.axis, course_of(model_of(report))
     parts = (timeline_of(course, [], picture.report["unit"], p) for p in parts_of(course, axis))
     return picture._replace(closer=closer, parts=tuple(parts))
 
@@ -124,19 +123,9 @@ def _worth_opening(report: Report, insides: list[Inside]) -> str:
     return next((i.key for name in named for i in insides if i.name == name and i.spots), "")
 
 
-def _frame_of(model: PipelineModel) -> Stretch | None:
-    if model.window is None and len(model.launches) < 2:
-        return None
-    points = points_of(model)
-    return points[0].time, points[-1].time
-
-
 def _on_restart(model: PipelineModel) -> list[str]:
     """The diagnosis of a stretch has a note of its own."""
     if model.window is not None or len(model.launches) < 2:
         return []
     earlier, later = model.launches[-2:]
-    return [
-        f"{change_between(earlier, later)} at {dates.stamp(later.start_time)}. "
-        "Only what came after that is diagnosed."
-    ]
+    return [restart_note(later, same_process=earlier.origin == later.origin)]

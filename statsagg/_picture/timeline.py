@@ -4,14 +4,12 @@ import bisect
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from statsagg._core.series import Progress
 from statsagg._diagnosis import units
-from statsagg._diagnosis.from_logdir import points_of
 from statsagg._diagnosis.model import PipelineModel
 from statsagg._picture.axis import Axis, Tick
 from statsagg_writers.buckets import Floats
@@ -49,7 +47,7 @@ class Timeline(NamedTuple):
 def course_of(model: PipelineModel) -> Course:
     """A logdir's goes on through a stall. An aggregator's ends at the last element."""
     if model.launches:
-        return [points_of(replace(model, diagnosed=each, window=None)) for each in model.launches]
+        return [each.points() for each in model.launches]
     points, stalled = model.timeline, model.stalled_secs
     if not points or stalled < 1 or points[-1].wait_secs > model.wait_secs + stalled / 2:
         return [points] if points else []

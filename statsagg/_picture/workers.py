@@ -11,8 +11,8 @@ import numpy as np
 from statsagg._core import tags
 from statsagg._core.series import Key, Reading
 from statsagg._diagnosis import units
+from statsagg._diagnosis.history import DatedRecord, History
 from statsagg._diagnosis.model import PipelineModel
-from statsagg._diagnosis.record_index import History, Place
 from statsagg._picture.axis import Axis
 from statsagg._picture.timeline import Plot, plot_of, round_up
 from statsagg_writers.buckets import Floats
@@ -63,14 +63,14 @@ def _course(
     """Times, and a row for each wanted series. Nothing if the records cannot be read."""
     if history is None or axis is None:
         return np.zeros(0), np.zeros((0, 0))
-    times = [place.time for place in history.places]
+    times = [record.time for record in history.records]
     first = max(0, bisect.bisect_right(times, axis.start) - 1)
     last = min(len(times) - 1, bisect.bisect_left(times, axis.end))
     # With powers of two, a live job's next drawing needs the same records.
     stride = 2 ** math.ceil(math.log2(max(1, (last - first) / _MOST_RECORDS)))
     chosen = {first, last, *range(first + -first % stride, last - stride // 2, stride)}
     try:
-        read = {times[i]: _readings(history.places[i], history.key) for i in sorted(chosen)}
+        read = {times[i]: _readings(history.records[i], history.key) for i in sorted(chosen)}
     except (OSError, ValueError):
         return np.zeros(0), np.zeros((0, 0))
     if not first and history.start_time < times[0]:
@@ -80,9 +80,9 @@ def _course(
 
 
 @functools.lru_cache(_KEPT_RECORDS)
-def _readings(place: Place, key: Key) -> dict[tuple[str, str, str], float]:
+def _readings(record: DatedRecord, key: Key) -> dict[tuple[str, str, str], float]:
     found: dict[tuple[str, str, str], float] = {}
-    for series, value in place.values().items():
+    for series, value in record.values().items():
         name = series.measure, series.stage, series.label
         if series.measure == tags.PRODUCED and series.key == key and isinstance(value, float):
             found[name] = found.get(name, 0.0) + value

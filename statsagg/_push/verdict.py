@@ -4,8 +4,8 @@ import itertools
 import re
 
 from statsagg._core.series import Values
-from statsagg._diagnosis.from_snapshot import models_from_values
 from statsagg._diagnosis.report import reports_on
+from statsagg._diagnosis.sources.from_snapshot import models_from_values
 from statsagg._push.charts import Chart
 from statsagg_writers.values import text_value
 

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from statsagg._diagnosis.comparison import Comparison
-from statsagg._diagnosis.report import Report, judgements_of
+from statsagg._diagnosis.comparing.comparison import Comparison
+from statsagg._diagnosis.report import Report, model_of
 from statsagg._picture.axis import Stretch
 from statsagg._picture.comparison import sides_of
 from statsagg._picture.marks import report_between
@@ -33,7 +33,7 @@ class Drawing(NamedTuple):
 def draw(job: Follower, choice: Choice, baseline: Follower | None) -> Drawing:
     """With a `baseline`, the comparison. A job is compared with its own launch before."""
     report = whole = job.report(choice.pipeline)
-    model, notes = judgements_of(whole)[0].model, job.damage
+    model, notes = model_of(whole), job.damage
     if choice.pipeline and choice.pipeline not in names_of(model):
         notes.append(f"This run has no pipeline {choice.pipeline}, so {whole.pipeline} is shown.")
     newest = max(history.end_time for history in model.logdir)
@@ -59,7 +59,7 @@ def draw(job: Follower, choice: Choice, baseline: Follower | None) -> Drawing:
 
 
 def _launch_before(report: Report) -> Report | None:
-    model = judgements_of(report)[0].model
+    model = model_of(report)
     began = model.diagnosed.start_time if model.diagnosed else 0.0
     earlier = [launch for launch in model.launches if launch.start_time < began]
     return report_between(report, earlier[-1].start_time, earlier[-1].end_time) if earlier else None

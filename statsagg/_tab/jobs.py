@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from tensorboard import plugin_util
 
-from statsagg._diagnosis.from_logdir import models_from_histories
 from statsagg._diagnosis.model import PipelineModel
-from statsagg._diagnosis.record_index import RecordIndex
 from statsagg._diagnosis.report import Report, reports_on
+from statsagg._diagnosis.sources.from_logdir import models_from_histories
+from statsagg._diagnosis.sources.record_index import RecordIndex
 from statsagg._formats import record
 from statsagg._schema.places import job_of_run
 from statsagg_writers import as_logdir

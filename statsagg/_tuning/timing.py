@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import psutil
 
 from statsagg._core.snapshot import contents_of
-from statsagg._diagnosis.from_snapshot import models_from_values
 from statsagg._diagnosis.judgement import LEAST_ELEMENTS
+from statsagg._diagnosis.sources.from_snapshot import models_from_values
 from statsagg._diagnosis.throughput import Change, Predictor
 from statsagg._tuning.measurement import Measurement
 from statsagg._tuning.setting import Setting
@@ -98,7 +98,7 @@ def measure_watched(loader: Any, plan: Plan, counts: Iterable[int]) -> Measureme
     for model in models_from_values(*contents_of(watched.aggregator.snapshot())):
         if model.name == "trial" and model.stages and model.elements >= LEAST_ELEMENTS:
             predict = Predictor(model).throughput
-            rates = {count: predict(Change(count, shards_evenly=True)) for count in counts}
+            rates = {count: predict(Change(count, splits_evenly=True)) for count in counts}
             return found._replace(predicted=rates)
     return found._replace(predicted={})
 

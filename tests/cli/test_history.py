@@ -12,7 +12,7 @@ import pytest
 import statsagg as sa
 from statsagg._cli import gates
 from statsagg._cli.moments import moment
-from statsagg._diagnosis.report import judgements_of, reports_on
+from statsagg._diagnosis.report import model_of, reports_on
 from support.runs import between, train
 
 
@@ -126,7 +126,7 @@ def test_gates(command, runs, names, limit, expected, message):
 
 
 def test_the_gate_rests_on_the_device_where_that_is_known(runs):
-    model = judgements_of(sa.diagnose(runs / "slow"))[0].model
+    model = model_of(sa.diagnose(runs / "slow"))
     report = next(reports_on([replace(model, device="cuda", device_idle_secs=model.wait_secs / 5)]))
     assert [gates.on_waiting(report, limit) for limit in (0.1, 0.2)] == [3, 0]
 

@@ -11,19 +11,19 @@ from statsagg._diagnosis.model import GroupModel, PipelineModel, StageModel
 from statsagg._schema.description import Pipeline, Role
 
 
-def report_on(kind, lanes, *, cpu_secs=0.0, sleep_secs=0.0, step_secs=0.001, gil_share=None):
-    """One stage on 4 cores, with no more lanes than cores."""
+def report_on(kind, size, *, cpu_secs=0.0, sleep_secs=0.0, step_secs=0.001, gil_share=None):
+    """One stage on 4 cores, with no more size than cores."""
     group = "workers" if kind == "dataloader" else "work"
     stage = StageModel(
         *("work", Role.MAP, sa.BottleneckType.OTHER, "work"),
         group=group,
         pool=group,
-        threads=lanes,
+        threads=size,
         own_secs=cpu_secs + sleep_secs,
         cpu_secs=cpu_secs,
     )
-    groups = {"": GroupModel(), group: GroupModel(lanes, processes=kind == "dataloader")}
-    wait_secs = max(0.0, stage.own_secs / lanes - step_secs)
+    groups = {"": GroupModel(), group: GroupModel(size, processes=kind == "dataloader")}
+    wait_secs = max(0.0, stage.own_secs / size - step_secs)
     times = 100, 100 * wait_secs, 100 * step_secs
     described, setting = Pipeline(kind, opaque=False, cores=4), "num_workers" * (group == "workers")
     model = PipelineModel(
@@ -74,9 +74,9 @@ SECS = st.floats(1e-4, 1)
 
 
 @given(st.integers(1, 4), SECS, SECS, SECS)
-def test_no_change_predicts_what_was_seen_and_more_is_never_slower(lanes, cpu, sleep, step):
-    report = report_on("dataloader", lanes, cpu_secs=cpu, sleep_secs=sleep, step_secs=step)
-    assert report.predict(num_workers=lanes) == pytest.approx(report.throughput)
+def test_no_change_predicts_what_was_seen_and_more_is_never_slower(size, cpu, sleep, step):
+    report = report_on("dataloader", size, cpu_secs=cpu, sleep_secs=sleep, step_secs=step)
+    assert report.predict(num_workers=size) == pytest.approx(report.throughput)
     rates = [report.predict(num_workers=count) for count in range(1, 10)]
     assert rates == sorted(rates)
     assert report.throughput * 0.999 <= report.predict(speedup={"work": 2}) <= 1.001 / step

@@ -161,7 +161,7 @@ def test_work_that_is_not_the_datasets(role, group, cause):
 
 def test_idle_workers_are_not_told_to_be_more():
     health = dict(enumerate(Health(batches=count) for count in (1000, 0, 0, 0)))
-    options = {"group": {"uneven_lanes": 1.0}, "settings": {"iterable_dataset": True}}
+    options = {"group": {"uneven_size": 1.0}, "settings": {"iterable_dataset": True}}
     report = report_on(
         loader(stage("fetch", 0.02, cpu=0), wait=0.018, workers=4, health=health, **options)
     )
@@ -196,7 +196,7 @@ def test_workers_pinned_to_one_core():
 @pytest.mark.parametrize("in_order", [True, False])
 def test_slow_workers(in_order):
     options = {
-        "group": {"lane_secs": {0: 0.01, 1: 0.08, 2: 0.08, 3: 0.01}},
+        "group": {"secs_by_worker": {0: 0.01, 1: 0.08, 2: 0.08, 3: 0.01}},
         "settings": {"in_order": in_order},
     }
     finding = top(

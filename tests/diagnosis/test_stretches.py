@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from statsagg._core.bottleneck_type import BottleneckType
 from statsagg._core.series import Progress
-from statsagg._diagnosis.culprit import culprit
 from statsagg._diagnosis.model import GroupModel, PipelineModel, StageModel
 from statsagg._diagnosis.periods import periods_of
-from statsagg._diagnosis.stretches import slow_stretches
+from statsagg._diagnosis.slowdowns.culprit import culprit
+from statsagg._diagnosis.slowdowns.stretches import slow_stretches
 from statsagg._schema.description import CONSUMER, Pipeline, Role
 from statsagg._schema.samples import Line, Site
 
@@ -59,12 +59,15 @@ def test_any_totals_give_spans_within_the_run(rows):
         assert 0 < each.lost_secs <= periods.secs.sum()
 
 
-def loader(secs, cpu=0.01, lanes=None, stretch=1.0, line=0.0, calls=1.0):
+def loader(secs, cpu=0.01, worker_secs=None, stretch=1.0, line=0.0, calls=1.0):
     stage = StageModel("read", Role.FETCH, BottleneckType.OTHER, "read", group="workers")
     stage = replace(stage, own_secs=secs, cpu_secs=cpu, calls_per_element=calls)
-    workers = GroupModel(4, True, stretch, dict(enumerate(lanes or [secs] * 4)))
+    workers = GroupModel(4, True, stretch, dict(enumerate(worker_secs or [secs] * 4)))
     sites = {Site("read", Line("a.py", n, "f", f"line {n}")): s for n, s in [(1, 0.04), (2, line)]}
-    groups, wait = {CONSUMER: GroupModel(), "workers": workers}, max(workers.lane_secs.values()) / 4
+    groups, wait = (
+        {CONSUMER: GroupModel(), "workers": workers},
+        max(workers.secs_by_worker.values()) / 4,
+    )
     return PipelineModel("t", "h", Pipeline(), (stage,), groups, 100, 100 * wait, 0, sites=sites)
 
 
@@ -76,7 +79,7 @@ def loader(secs, cpu=0.01, lanes=None, stretch=1.0, line=0.0, calls=1.0):
         (loader(0.1, stretch=6), "queueing for a core"),
         (loader(0.1, calls=2.5), "2.5x as often"),
         (loader(0.07, line=0.03), "a.py:2 (`line 2`)"),
-        (loader(0.08, lanes=[0.04, 0.04, 0.2, 0.04]), "only worker 2 slowed"),
+        (loader(0.08, worker_secs=[0.04, 0.04, 0.2, 0.04]), "only worker 2 slowed"),
         (replace(loader(0.04), wait_secs=9), "No timed stage"),
     ],
 )

@@ -1,6 +1,6 @@
 """Reading back what a writer wrote."""
 
-from statsagg._diagnosis.record_index import RecordIndex
+from statsagg._diagnosis.sources.record_index import RecordIndex
 from statsagg_writers import event_files, read_events
 
 
@@ -18,7 +18,7 @@ def record_times(path):
     """When each stored record was taken. A clock read after a flush may be nearer the next."""
     index = RecordIndex()
     index.update(event_files(path), lambda _: None)
-    return sorted({place.time for history in index.histories() for place in history.places})
+    return sorted({place.time for history in index.histories() for place in history.records})
 
 
 def steps(path, tag):

@@ -10,7 +10,7 @@ import pytest
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 
 from statsagg import xplane
-from statsagg._diagnosis.from_profile import models_from_profiles
+from statsagg._diagnosis.sources.from_profile import models_from_profiles
 
 DATA = Path(__file__).parent.parent / "data" / "xplane"
 SAMPLES = [
@@ -33,7 +33,7 @@ def models(path):
             assert stage.key not in seen
             assert seen >= set(stage.inputs)
             assert 0 <= stage.own_secs < math.inf
-            assert model.groups[stage.group].lanes >= 1
+            assert model.groups[stage.group].size >= 1
             seen.add(stage.key)
     return found
 

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from statsagg._diagnosis.from_profile import models_from_profiles
 from statsagg._diagnosis.model import CONSUMER
-from statsagg._diagnosis.profile.calls import Call
-from statsagg._diagnosis.profile.spans import Spans
+from statsagg._diagnosis.sources.from_profile import models_from_profiles
+from statsagg._diagnosis.sources.profile.calls import Call
+from statsagg._diagnosis.sources.profile.spans import Spans
 
 DATA = Path(__file__).parent.parent / "data" / "xplane"
 
@@ -80,7 +80,7 @@ def test_own_time_and_lanes(profile_name, stage_name, planted_millis, lanes):
     [model] = recorded(profile_name)
     found = stage(model, stage_name)
     assert found.own_secs * 1000 == pytest.approx(planted_millis, rel=0.15)
-    assert model.groups[found.group].lanes == lanes
+    assert model.groups[found.group].size == lanes
 
 
 @pytest.mark.parametrize(

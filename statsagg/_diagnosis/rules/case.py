@@ -69,9 +69,9 @@ class Case:
         return sweep(self.judged, self.predictor) if has_rate else None
 
     @functools.cached_property
-    def hoped_sweep(self) -> Sweep | None:
+    def sweep_if_split(self) -> Sweep | None:
         """The same, if a stream split over any number of workers."""
-        return self.sweep and sweep(self.judged, self.predictor, shards_evenly=True)
+        return self.sweep and sweep(self.judged, self.predictor, splits_evenly=True)
 
     def gain(self, change: Change) -> float:
         return self.predictor.throughput(change) * self.model.period_secs
@@ -87,7 +87,7 @@ class Case:
     def predicted(self, gain: float) -> str:
         now = 1 / self.model.period_secs
         rate = units.rate(gain * now, self.model.unit)
-        hedge = "at most " * self.model.may_be_hidden
+        hedge = "at most " * self.model.waits_may_be_hidden
         return f"predicted {hedge}{rate}, from {units.number(now)} ({gain:.1f}x)"
 
     def each(self, secs: float) -> str:

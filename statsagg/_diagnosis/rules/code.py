@@ -7,12 +7,11 @@ from collections.abc import Iterator, Mapping
 
 from statsagg._diagnosis import units
 from statsagg._diagnosis.judgement import State
-from statsagg._diagnosis.model import StageModel
+from statsagg._diagnosis.model import OVERHEAD_ROLES, StageModel
 from statsagg._diagnosis.rules.case import Case, Draft, Finding, hottest
 from statsagg._diagnosis.rules.known_code import before_a_crop, idioms, row_by_row
-from statsagg._diagnosis.rules.parallelism import why_no_more_lanes
+from statsagg._diagnosis.rules.parallelism import why_more_would_not_help
 from statsagg._diagnosis.rules.sampled import (
-    NOT_THE_USERS,
     gain_from,
     headline_for,
     limiting_sites,
@@ -54,7 +53,7 @@ def untimed(case: Case) -> Iterator[Draft]:
         fix = model.described.hint
     elif model.described.opaque:
         fix = "Wrap the pipeline's functions in sa.stage(fn, aggregator=...) to time them."
-    elif not model.is_ours:
+    elif not model.is_dataset:
         fix = "Its cause is unknown. Check the notes, and what else runs on these cores."
     else:
         fix = (
@@ -91,7 +90,9 @@ def garbage_collection(case: Case) -> Iterator[Draft]:
 def _slow_stage(case: Case, sites: dict[Site, float]) -> Iterator[Draft]:
     """Removing it is the gain, and halving it is what it is ranked by."""
     model = case.model
-    own = [stage for stage in model.stages_in(case.judged.group) if stage.role not in NOT_THE_USERS]
+    own = [
+        stage for stage in model.stages_in(case.judged.group) if stage.role not in OVERHEAD_ROLES
+    ]
     stage = (
         case.judged.bottleneck if model.traced else max(own, key=lambda s: s.own_secs, default=None)
     )
@@ -154,16 +155,16 @@ def _plain_fix(case: Case, stage: StageModel | None, gain: float, halved: float)
     fix = f"{fix} {model.described.hint}".strip()
     if stage is None:
         return fix
-    if stage.key in model.on_the_loops_side():
+    if stage.key in model.stages_kept_on_the_loop():
         return f"{fix} It runs on the loop's thread: in the dataset, workers would share it."
     if case.sweep is not None:
-        return f"{fix} {why_no_more_lanes(case)}".strip()
+        return f"{fix} {why_more_would_not_help(case)}".strip()
     if stage.suggestion is not None and stage.role is not Role.INTERLEAVE:
         return f"{stage.suggestion} {fix}"
     if model.described.opaque:
         return f"{fix} Or run it on more workers or threads, if the library can."
     otherwise = "Move its work into a parallel map, or put prefetch() on both sides of it."
-    return f"{_SERIAL.get(stage.role, otherwise)} {fix}" if model.is_ours else fix
+    return f"{_SERIAL.get(stage.role, otherwise)} {fix}" if model.is_dataset else fix
 
 
 def _waits_for_another(sites: Mapping[Site, float]) -> bool:

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from statsagg._diagnosis import units
-from statsagg._diagnosis.health import OTHER
 from statsagg._diagnosis.judgement import State, startup_excess_secs
 from statsagg._diagnosis.model import PipelineModel, StageModel, StallModel
 from statsagg._diagnosis.rules.case import FATAL, Case, Draft, Finding
+from statsagg._diagnosis.sources.health import OTHER
 from statsagg._diagnosis.spots import described
 from statsagg._schema.description import Role, Starting
 
@@ -143,7 +143,7 @@ def _startup_fix(model: PipelineModel, top: str, stage: StageModel | None) -> st
             "it on the "
             f"dataset, and make any shuffle buffer smaller.{kept}"
         )
-    if not model.is_ours:
+    if not model.is_dataset:
         return "Do what is set up before the first element once, and keep it from epoch to epoch."
     return (
         "That is before the first element, as when a shuffle buffer fills. Make the buffer "

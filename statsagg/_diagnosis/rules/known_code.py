@@ -5,11 +5,10 @@ from collections.abc import Iterator
 
 from statsagg._core.pace import paced
 from statsagg._diagnosis import units
-from statsagg._diagnosis.model import StageModel
+from statsagg._diagnosis.model import OVERHEAD_ROLES, StageModel
 from statsagg._diagnosis.rules.case import Case, Draft, Finding, hottest
 from statsagg._diagnosis.rules.idioms import IDIOMS, is_in
 from statsagg._diagnosis.rules.sampled import (
-    NOT_THE_USERS,
     gain_from,
     headline_for,
     share_of,
@@ -64,7 +63,7 @@ def _items(case: Case, stage: StageModel | None) -> float:
 
 def row_by_row(case: Case, sites: dict[Site, float]) -> Iterator[Draft]:
     model, size = case.model, case.model.settings.get("batch_size")
-    stages = [s for s in model.stages_in(case.judged.group) if s.role not in NOT_THE_USERS]
+    stages = [s for s in model.stages_in(case.judged.group) if s.role not in OVERHEAD_ROLES]
     fetch = next((stage for stage in stages if stage.role is Role.FETCH), None)
     if fetch is None or model.is_stream or not isinstance(size, int) or size < _LARGE_BATCH:
         return

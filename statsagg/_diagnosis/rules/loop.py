@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from statsagg._core.histogram import buckets
 from statsagg._diagnosis import units
-from statsagg._diagnosis.judgement import needed_secs, paced_secs
 from statsagg._diagnosis.rules.case import Case, Draft, Finding
 from statsagg._diagnosis.rules.parallelism import too_many_workers
 from statsagg._diagnosis.throughput import Change
@@ -94,12 +93,12 @@ def uneven_calls(case: Case) -> Iterator[Draft]:
     stage = max(model.stages_in(group), key=lambda each: each.own_secs, default=None)
     if stage is None or group == CONSUMER or model.described.opaque or not stage.durations_ns:
         return
-    durations, own = stage.durations_ns, paced_secs(model, CONSUMER)
+    durations, own = stage.durations_ns, model.group_secs(CONSUMER)
     limits, counts = buckets(durations)
     in_the_tail = float((limits * counts)[limits > _UNEVEN * durations.mean].sum()) / (
         durations.sum or 1
     )
-    even = max(needed_secs(model, group), model.period_secs - model.wait_per_element + own)
+    even = max(model.needed_secs(group), model.period_secs - model.wait_per_element + own)
     if in_the_tail < _LONG_TAIL or even > _IDLE * model.period_secs:
         return
     evidence = (

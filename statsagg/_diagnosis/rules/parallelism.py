@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from statsagg._diagnosis import units
-from statsagg._diagnosis.model import PipelineModel, StageModel
+from statsagg._diagnosis.model import OVERHEAD_ROLES, PipelineModel, StageModel
 from statsagg._diagnosis.rules.case import Case, Draft, Finding
 from statsagg._diagnosis.sweep import Sweep
 from statsagg._diagnosis.throughput import CORES, DEVICE, GIL, Change
@@ -11,22 +11,21 @@ from statsagg._schema.description import CONSUMER, Role
 
 _CLEARLY = 1.25  # Predictions across a change to or from no workers are good to about this.
 _SATURATED = 0.8  # Of the cores. Above it, they are called all busy.
-_NOT_SHARED_OUT = (Role.HANDOVER, Role.SAMPLER, Role.PINNING, Role.COLLECTOR)
 
 
 def too_few_workers(case: Case) -> Iterator[Draft]:
     model, stage = case.model, case.judged.bottleneck
-    swept = case.hoped_sweep
-    if stage is None or stage.role in _NOT_SHARED_OUT or swept is None or not swept.helps:
+    swept = case.sweep_if_split
+    if stage is None or stage.role in OVERHEAD_ROLES or swept is None or not swept.helps:
         return
-    if stage.key in model.on_the_loops_side():
+    if stage.key in model.stages_kept_on_the_loop():
         return
     gain = swept.throughputs[swept.best] * model.period_secs
-    setting, lanes = _set(model.worker_setting, swept.best), "workers"
+    setting, noun = _set(model.worker_setting, swept.best), "worker"
     if swept.stage is not None:
         threads = _set(swept.stage.setting or "num_parallel_calls", swept.best)
-        setting = f"{threads} {'on' if model.is_ours else 'for'} {model.label(swept.stage)}"
-        lanes = "threads"
+        setting = f"{threads} {'on' if model.is_dataset else 'for'} {model.label(swept.stage)}"
+        noun = "thread"
         setting += ", as an interleave with a cycle_length as large" * (
             swept.stage.role is Role.INTERLEAVE
         )
@@ -41,7 +40,7 @@ def too_few_workers(case: Case) -> Iterator[Draft]:
         fix = f"Set {setting}: {case.predicted(gain)}{proviso}.{_beyond(case, swept)}"
     place = case.place_in(stage)
     evidence = (
-        f"{_who_works(model, stage, lanes)}. {stage.name} takes "
+        f"{_who_works(model, stage, noun)}. {stage.name} takes "
         f"{case.each(stage.own_secs)}{_nature(model, stage)}."
     )
     finding = Finding(
@@ -49,7 +48,7 @@ def too_few_workers(case: Case) -> Iterator[Draft]:
     )
     yield Draft(
         finding,
-        f"and the bottleneck is {model.label(stage)}, with too few {lanes}",
+        f"and the bottleneck is {model.label(stage)}, with too few {noun}s",
         case.saving(gain),
     )
 
@@ -72,12 +71,12 @@ def gil_contention(case: Case) -> Iterator[Draft]:
     model, stage = case.model, case.judged.bottleneck
     if stage is None or model.workers or not model.gil_share or case.predictor.limit != GIL:
         return
-    lanes, cpu_secs = model.groups[stage.group].lanes, stage.cpu_secs or 0.0
-    if lanes < 2 or stage.own_secs < _CLEARLY * cpu_secs:
+    threads, cpu_secs = model.groups[stage.group].size, stage.cpu_secs or 0.0
+    if threads < 2 or stage.own_secs < _CLEARLY * cpu_secs:
         return
     evidence = (
         f"{stage.name} computes for {units.duration(cpu_secs)} of its {case.each(stage.own_secs)} "
-        f"on {lanes} threads, and {units.percent(model.gil_share)} of the process's computing "
+        f"on {threads} threads, and {units.percent(model.gil_share)} of the process's computing "
         "holds the GIL."
     )
     fix = (
@@ -104,7 +103,7 @@ def no_overlap(case: Case) -> Iterator[Draft]:
         f"The pipeline runs on the loop's thread, so its {case.each(model.wait_per_element)} "
         f"come on top of a step of {units.duration(model.step_secs)}."
     )
-    how = "End it with prefetch()" if model.is_ours else "Fetch on a background thread"
+    how = "End it with prefetch()" if model.is_dataset else "Fetch on a background thread"
     fix = f"{how}, so that the two overlap: {case.predicted(gain)}."
     finding = Finding("too_few_workers", evidence, fix, stage.name if stage else None, gain=gain)
     headline = (
@@ -113,7 +112,7 @@ def no_overlap(case: Case) -> Iterator[Draft]:
     yield Draft(finding, headline, case.saving(gain))
 
 
-def why_no_more_lanes(case: Case) -> str:
+def why_more_would_not_help(case: Case) -> str:
     """A sentence, if more would not help and a measurement says why."""
     swept, model = case.sweep, case.model
     if swept is None or swept.helps:
@@ -167,12 +166,12 @@ def _cores(model: PipelineModel) -> str:
     return units.counted(round(model.cores or 0, 1), "core")
 
 
-def _who_works(model: PipelineModel, stage: StageModel, lanes: str) -> str:
+def _who_works(model: PipelineModel, stage: StageModel, noun: str) -> str:
     if stage.group == CONSUMER:
         return f"The loop's own thread makes each {model.unit}"
-    count = model.groups[stage.group].lanes
-    busy = sum(map(model.paced_secs, model.stages_in(stage.group))) / model.period_secs
-    subject = f"{units.counted(count, lanes[:-1])} {'is' if count == 1 else 'are'}"
+    count = model.groups[stage.group].size
+    busy = model.group_secs(stage.group) / model.period_secs
+    subject = f"{units.counted(count, noun)} {'is' if count == 1 else 'are'}"
     return f"Its {subject} busy {units.percent(min(1.0, busy))} of the time"
 
 

@@ -5,13 +5,12 @@ from collections.abc import Mapping
 
 from statsagg._diagnosis import units
 from statsagg._diagnosis.judgement import State
-from statsagg._diagnosis.model import StageModel
+from statsagg._diagnosis.model import OVERHEAD_ROLES, StageModel
 from statsagg._diagnosis.rules.case import Case, Place
 from statsagg._diagnosis.throughput import Change
 from statsagg._schema.description import CONSUMER, Role
 from statsagg._schema.samples import Site
 
-NOT_THE_USERS = (Role.HANDOVER, Role.SAMPLER, Role.PINNING, Role.COLLECTOR)
 _LEAST_SAMPLED_SECS = 0.15  # Fewer than about 10 samples name no line.
 _MOSTLY_START_UP = 0.3  # Of a stage's time. Its samples then say little about its steady state.
 
@@ -22,10 +21,9 @@ def limiting_sites(case: Case) -> dict[Site, float]:
     keys = {
         stage.key
         for stage in model.stages_in(group)
-        if stage.role not in NOT_THE_USERS
+        if stage.role not in OVERHEAD_ROLES
         and stage.startup_secs - stage.own_secs * model.startup_elements
-        <= _MOSTLY_START_UP * stage.own_secs * (model.elements + model.startup_elements)
-        + _LEAST_SAMPLED_SECS
+        <= _MOSTLY_START_UP * stage.own_secs * (model.received) + _LEAST_SAMPLED_SECS
     }
     keys |= {""} if group == CONSUMER or case.judged.state is State.UNTIMED else set()
     sites = {site: secs for site, secs in model.sites.items() if site.stage in keys}

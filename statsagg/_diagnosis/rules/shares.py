@@ -15,25 +15,25 @@ _MOST_NAMED = 8
 
 def idle_workers(case: Case) -> Iterator[Draft]:
     model = case.model
-    if model.workers is None or (group := model.groups[model.workers]).working_lanes >= group.lanes:
+    if model.workers is None or (group := model.groups[model.workers]).working_size >= group.size:
         return
     counts = [each.batches or 0 for each in model.health.values()]
     listed = ", ".join(map(units.number, counts[:_MOST_NAMED])) + ", ..." * (
         len(counts) > _MOST_NAMED
     )
     evidence = (
-        f"The {group.lanes} workers delivered {listed} batches, so they did the work of "
-        f"{group.working_lanes:.1f}."
+        f"The {group.size} workers delivered {listed} batches, so they did the work of "
+        f"{group.working_size:.1f}."
     )
-    if model.shards and model.shards < 2 * group.lanes:
+    if model.shards and model.shards < 2 * group.size:
         evidence += f" A shard is read by one worker, and {shards_of(model)}."
         fix = (
-            f"Split the data into at least {group.lanes} shards of equal size: that many files, "
+            f"Split the data into at least {group.size} shards of equal size: that many files, "
             "or as many entries in a generator's list of sources."
         )
     elif model.is_stream:
         fix = (
-            f"Split the data into at least {group.lanes} shards of equal size, and give "
+            f"Split the data into at least {group.size} shards of equal size, and give "
             "each worker "
             "its own by get_worker_info(). The gain is unknown until it is seen to split."
         )
@@ -42,7 +42,7 @@ def idle_workers(case: Case) -> Iterator[Draft]:
             "An epoch has too few batches for them: use longer epochs, smaller batches or fewer "
             "workers."
         )
-    hoped = case.gain(Change(num_workers=group.lanes, shards_evenly=True, more_shards=True))
+    hoped = case.gain(Change(num_workers=group.size, splits_evenly=True, more_shards=True))
     fetch = next((stage for stage in model.stages if stage.role is Role.FETCH), None)
     finding = Finding(
         "idle_workers",
@@ -95,11 +95,12 @@ def slow_worker(case: Case) -> Iterator[Draft]:
     unhindered = model.period_secs - (model.lost_secs + model.watching_secs) / max(
         1, model.elements
     )
-    even = max(1e-9, typical / group.lanes + model.pause_secs, unhindered)
+    even = max(1e-9, typical / group.size + model.pause_secs, unhindered)
     gain, in_turn = max(1.0, model.period_secs / even), model.settings.get("in_order", True)
+    slowest = max(group.secs_by_worker.values())
     evidence = (
-        f"{who} take{'s' * (len(slow) == 1)} {units.duration(max(group.lane_secs.values()))} for a "
-        f"batch, and the others {units.duration(typical)}."
+        f"{who} take{'s' * (len(slow) == 1)} {units.duration(slowest)} for a batch, and the others "
+        f"{units.duration(typical)}."
     )
     evidence += " Batches come from each in turn, so all wait." if in_turn else ""
     fix = f"Check the shard, the files and the core. With even workers: {case.predicted(gain)}."

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from statsagg._core import tags
 from statsagg._core.bottleneck_type import BottleneckType
-from statsagg._diagnosis.measurements import ALWAYS, STARTUP, STEADY, Measurements, Phases
 from statsagg._diagnosis.model import GroupModel, StageModel
+from statsagg._diagnosis.sources.measurements import ALWAYS, STARTUP, STEADY, Measurements, Phases
 from statsagg._schema.description import CONSUMER, Group, Role, Stage
 
 _TYPES = {
@@ -68,10 +68,8 @@ def model_stages(
             name = f"handover({stage.name})"  # Copying there is then most of what it does.
             stage = replace(stage, name=name, role=Role.HANDOVER, type=BottleneckType.OTHER)
         if info.pool in groups and info.pool in described:
-            copies = groups.get(described[info.pool].drained_by or CONSUMER, GroupModel()).lanes
-            stage = replace(
-                stage, pool=info.pool, threads=max(1, groups[info.pool].lanes // copies)
-            )
+            copies = groups.get(described[info.pool].drained_by or CONSUMER, GroupModel()).size
+            stage = replace(stage, pool=info.pool, threads=max(1, groups[info.pool].size // copies))
         stages[info.name] = stage
     return _connect(recorded, infos, stages), groups
 
@@ -87,7 +85,7 @@ def _is_negligible(recorded: Measurements, stage: Stage) -> bool:
     return _own_secs(recorded, stage.name, ALWAYS) < max(_NOTICEABLE_SECS, _NOTICEABLE * ran_secs)
 
 
-def _uneven_lanes(recorded: Measurements, group: Group) -> float | None:
+def _uneven_size(recorded: Measurements, group: Group) -> float | None:
     """A slow worker delivers little too, but is as busy as the others."""
     shares = [
         recorded.by_label(group.name, each, ALWAYS).values()
@@ -99,24 +97,26 @@ def _uneven_lanes(recorded: Measurements, group: Group) -> float | None:
         or min(min(each, default=-1) for each in shares) < 0
     ):
         return None
-    lanes = max(sum(each) / (max(each) or 1) for each in shares)
-    return lanes if lanes < _UNEVEN * group.size else None
+    size = max(sum(each) / (max(each) or 1) for each in shares)
+    return size if size < _UNEVEN * group.size else None
 
 
 def _group(recorded: Measurements, group: Group, drawn: float) -> GroupModel:
     name = group.name
     running = recorded.total(name, tags.RUNNING_SECS)
-    stretch = 1 + recorded.total(name, tags.QUEUED_SECS) / running if running > 0 else 1.0
+    queueing_factor = 1 + recorded.total(name, tags.QUEUED_SECS) / running if running > 0 else 1.0
     busy, made = (recorded.by_label(name, measure) for measure in (tags.BUSY_SECS, tags.PRODUCED))
-    lane_secs = {
-        int(lane): drawn * secs / made[lane] for lane, secs in busy.items() if made.get(lane)
+    secs_by_worker = {
+        int(worker): drawn * secs / made[worker]
+        for worker, secs in busy.items()
+        if made.get(worker)
     }
     return GroupModel(
         max(1, group.size),
         group.processes,
-        stretch,
-        dict(sorted(lane_secs.items())),
-        _uneven_lanes(recorded, group),
+        queueing_factor,
+        dict(sorted(secs_by_worker.items())),
+        _uneven_size(recorded, group),
     )
 
 

@@ -4,8 +4,8 @@ from collections import defaultdict
 from dataclasses import replace
 
 from statsagg._diagnosis.model import GroupModel, StageModel
-from statsagg._diagnosis.profile.costs import StageCost, stage_costs
-from statsagg._diagnosis.profile.epochs import Epoch
+from statsagg._diagnosis.sources.profile.costs import StageCost, stage_costs
+from statsagg._diagnosis.sources.profile.epochs import Epoch
 from statsagg._schema.description import CONSUMER, Role
 from statsagg.xplane._iterators import (
     BUFFERED,
@@ -17,7 +17,7 @@ from statsagg.xplane._iterators import (
 
 _HOST = "host"
 _DEVICE = "Device:"
-_MAX_LANES = 2**20  # keeps the product of absurd stats within a float
+_MAX_THREADS = 2**20  # keeps the product of absurd stats within a float
 _COPY_SUGGESTION = (
     "The time goes into moving elements from the host to the device. Make them smaller, for "
     "example by converting to float on the device."
@@ -59,9 +59,9 @@ def _place(
     prefix: str = "",
     root_copies: int = 1,
 ) -> tuple[StageModel, ...]:
-    def group(key: str, purpose: str, lanes: int) -> str:
+    def group(key: str, purpose: str, size: int) -> str:
         name = f"{prefix}{key} ({purpose})"
-        groups[name] = GroupModel(lanes=min(lanes, _MAX_LANES))
+        groups[name] = GroupModel(size=min(size, _MAX_THREADS))
         return name
 
     inputs = defaultdict(list)
@@ -77,7 +77,9 @@ def _place(
             called_from[key], copies[key] = root_group, root_copies
         else:
             parent, outer = costs[cost.feeds], copies[cost.feeds]
-            copies[key] = min(outer * parent.cycle_length, _MAX_LANES) if stage.is_inner else outer
+            copies[key] = (
+                min(outer * parent.cycle_length, _MAX_THREADS) if stage.is_inner else outer
+            )
             if parent.stage.family not in BUFFERED:
                 called_from[key] = called_from[cost.feeds]
             elif stage.is_inner:

@@ -40,7 +40,7 @@ def side_of(report: Report, size: float) -> Side:
     judged, hosts = judgements_of(report)
     model, known = judged.model, bool(report.throughput)
     memory = [each.private_bytes for each in (model.main, *model.health.values())]
-    received = model.elements + model.startup_elements
+    received = model.received
     return Side(
         source=shown(model.diagnosed.directory) if model.diagnosed else None,
         pipeline=report.pipeline,

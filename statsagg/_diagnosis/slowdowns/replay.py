@@ -8,9 +8,9 @@ import numpy as np
 
 from statsagg._core.histogram import EMPTY, Histogram, counts_of
 from statsagg._core.series import Key, Kind, Values
-from statsagg._diagnosis.from_logdir import unpacked, values_between
-from statsagg._diagnosis.from_snapshot import models_of
+from statsagg._diagnosis.history import unpacked
 from statsagg._diagnosis.model import PipelineModel
+from statsagg._diagnosis.sources.from_snapshot import models_of
 
 Times = tuple[float, float]
 
@@ -55,8 +55,7 @@ class Replay:
 
     @functools.cached_property
     def _times(self) -> list[float]:
-        history = self._history
-        return [history.start_time, *(p.time for p in history.progress)] if history else []
+        return self._history.times() if self._history else []
 
     def _inner(self, times: Times) -> Times | None:
         first = bisect.bisect_left(self._times, times[0])
@@ -77,7 +76,7 @@ class Replay:
         loose = own.origin, (own.key.host, "")
         beside = (each for each in self.model.logdir if (each.origin, each.key[:2]) == loose)
         try:
-            return {h.key: values_between(h, start, end, self._read) for h in (own, *beside)}
+            return {h.key: h.values_between(start, end, self._read) for h in (own, *beside)}
         except (OSError, ValueError):  # The report on the whole does not need these records.
             return {}
 

@@ -1,15 +1,17 @@
 """How each process of a pipeline is doing, and what its epochs' starts were spent on."""
 
 from statsagg._core import tags
-from statsagg._diagnosis.measurements import ALWAYS, Measurements
 from statsagg._diagnosis.model import Health, PipelineModel, Rise
+from statsagg._diagnosis.sources.measurements import ALWAYS, Measurements
 from statsagg._schema.description import CONSUMER, Group, Starting
 
 OTHER = "other"
 _MOST_UNHEARD = 64  # Workers with a row that have recorded nothing. A stored size can be anything.
 
 
-def health_of(recorded: Measurements, name: str, group: str = CONSUMER, lane: str = "") -> Health:
+def health_of(recorded: Measurements, name: str, group: str = CONSUMER, worker: str = "") -> Health:
+    """The last readings of one process. `worker` is its number in `group`, if it is a worker."""
+
     def latest(measure: str) -> int | None:
         return None if (value := recorded.latest(name, measure)) is None else int(value)
 
@@ -25,8 +27,10 @@ def health_of(recorded: Measurements, name: str, group: str = CONSUMER, lane: st
     pools, items = recorded.latest_by_label(name, tags.POOL_THREADS), total(tags.ITEMS)
     return Health(
         items=None if items is None else int(items),
-        batches=int(recorded.by_label(group, tags.PRODUCED, ALWAYS).get(lane, 0)) if lane else None,
-        busy_secs=recorded.by_label(group, tags.BUSY_SECS, ALWAYS).get(lane),
+        batches=int(recorded.by_label(group, tags.PRODUCED, ALWAYS).get(worker, 0))
+        if worker
+        else None,
+        busy_secs=recorded.by_label(group, tags.BUSY_SECS, ALWAYS).get(worker),
         fetching_secs=recorded.total(name, tags.STALL),
         last_item=latest(tags.LAST_ITEM),
         thread_cpu_secs=total(tags.THREAD_CPU),
@@ -48,28 +52,26 @@ def health_of(recorded: Measurements, name: str, group: str = CONSUMER, lane: st
 
 
 def health_of_workers(recorded: Measurements, workers: Group | None) -> dict[int, Health]:
-    """One that has delivered nothing has a row too."""
+    """By worker number. A worker that has delivered nothing is there too."""
     if workers is None:
         return {}
-    lanes = {
-        lane for lane in recorded.by_label(workers.name, tags.PRODUCED, ALWAYS) if lane.isdecimal()
-    }
-    numbers = range(min(workers.size, len(lanes) + _MOST_UNHEARD)) if lanes else ()
+    heard = list(filter(str.isdecimal, recorded.by_label(workers.name, tags.PRODUCED, ALWAYS)))
+    numbers = range(min(workers.size, len(heard) + _MOST_UNHEARD)) if heard else ()
     return {
         number: health_of(recorded, tags.worker_name(number), workers.name, str(number))
-        for number in sorted({*numbers, *map(int, lanes)})
+        for number in sorted({*numbers, *map(int, heard)})
     }
 
 
 def startup_parts(
     model: PipelineModel, recorded: Measurements, stopping_secs: float
 ) -> dict[str, float]:
-    """In seconds, largest first. Parts that overlap are scaled to fit."""
+    """The seconds of start-up by what they went on, largest first. Overlaps are scaled to fit."""
     parts = {Starting.STOPPING.value if model.workers else OTHER: stopping_secs}
     for name, group in model.groups.items():
         for what, secs in recorded.by_label(name, tags.STARTING_SECS).items():
-            parts[what] = parts.get(what, 0.0) + secs / group.lanes
-    parts |= {s.name: s.startup_secs / model.groups[s.group].working_lanes for s in model.stages}
+            parts[what] = parts.get(what, 0.0) + secs / group.size
+    parts |= {s.name: s.startup_secs / model.groups[s.group].working_size for s in model.stages}
     scale = min(1.0, model.startup_secs / total) if (total := sum(parts.values())) > 0 else 1.0
     parts = {what: secs * scale for what, secs in parts.items()}
     parts[OTHER] = parts.get(OTHER, 0.0) + max(0.0, model.startup_secs - sum(parts.values()))

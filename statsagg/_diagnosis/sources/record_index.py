@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,14 +11,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from statsagg._core.series import Key, Progress, Values
+from statsagg._core.series import Key, Progress
+from statsagg._diagnosis.history import DatedRecord, History, StoredRecord
 from statsagg._formats import record
 from statsagg._proto.record_pb2 import Record
-from statsagg_writers import shown, warn
+from statsagg_writers import shown
 from statsagg_writers.names import is_latest_name
 from statsagg_writers.records import FRAMING_BYTES, RecordError, read_records
 
-_EARLIER_IS_USED = "The record before it is used."
 _SHORTEST_GAP_SECS, _LONGEST_GAP_SECS = 0.001, 86400.0
 
 
@@ -29,73 +28,6 @@ class Damage(NamedTuple):
     """Whether the file only ends inside a record."""
 
 
-@dataclass(eq=False, slots=True, repr=False)
-class _Stored:
-    """A record without its statistics, and where those are."""
-
-    header: Record
-    file: Path
-    offset: int
-    event: bytes | None
-    """All of it, if its file may be replaced at any moment."""
-    earlier: _Stored | None = None
-    """The same aggregator's record before this one."""
-    problem: str | None = None
-
-    def values(self) -> Values:
-        if (event := self.event) is None:
-            with self.file.open("rb") as stream:
-                stream.seek(self.offset)
-                _, event = next(read_records(stream, shown(self.file)), (0, b""))
-        if (whole := record.record_in(event)) is None:
-            raise ValueError("the file changed while it was read")
-        return record.values_of(whole)
-
-
-class Place(NamedTuple):
-    time: float
-    file: Path
-    stored: _Stored
-
-    def values(self) -> Values:
-        """If it cannot be read, those of the last record before it that can, with a warning."""
-        stored: _Stored | None = self.stored
-        while stored is not None:
-            try:
-                values = stored.values()
-            except ValueError as error:
-                stored.problem = f"{shown(stored.file)}, at offset {stored.offset}: {error}"
-                stored = stored.earlier
-                continue
-            if stored is not self.stored:
-                warn(f"statsagg: {self.stored.problem}. {_EARLIER_IS_USED}")
-            return values
-        raise ValueError(self.stored.problem)
-
-
-@dataclass
-class History:
-    """The records of one stretch of one pipeline, from its start to its end or to now."""
-
-    origin: str
-    """Which aggregator wrote them."""
-    key: Key
-    start_time: float
-    places: list[Place] = field(default_factory=list)
-    progress: list[Progress] = field(default_factory=list)
-    changed_at: float = math.inf
-    course: list[Progress] = field(default_factory=list)
-    """The totals at moments between the records."""
-
-    @property
-    def end_time(self) -> float:
-        return min(self.changed_at, self.places[-1].time)
-
-    @property
-    def directory(self) -> Path:
-        return self.places[-1].file.parent
-
-
 @dataclass
 class _File:
     identity: tuple[int, ...]
@@ -103,17 +35,17 @@ class _File:
     """Where the last statsagg record ends."""
     size: int = -1
     damage: Damage | None = None
-    records: list[_Stored] = field(default_factory=list)
+    records: list[StoredRecord] = field(default_factory=list)
 
 
 class RecordIndex:
-    """Keeps each record's place and totals, and not its contents. Not thread-safe."""
+    """Keeps each record's header and offset, and not its statistics. Not thread-safe."""
 
     def __init__(self) -> None:
         self._files: dict[Path, _File] = {}
 
     def update(self, files: Sequence[Path], advance: Callable[[float], None]) -> None:
-        """Read what is new. What `advance` is given adds up to 1."""
+        """Reads what is new. `advance` gets shares of the work, for a progress bar."""
         sizes = dict(_statuses(files))
         self._files = {path: known for path in sizes if (known := self._files.get(path))}
         total = sum(status.st_size for status in sizes.values()) or 1
@@ -139,8 +71,8 @@ class RecordIndex:
         return any(known.records for known in self._files.values())
 
     def histories(self) -> list[History]:
-        """In the order in which they began."""
-        by_origin: defaultdict[str, list[tuple[int, float, _Stored]]] = defaultdict(list)
+        """Every pipeline's records, in the order in which the pipelines began."""
+        by_origin: defaultdict[str, list[tuple[int, float, StoredRecord]]] = defaultdict(list)
         for file in self._files.values():
             for stored in file.records:
                 # The first records had no numbers, and lie in their files in order.
@@ -152,29 +84,29 @@ class RecordIndex:
         return sorted(found, key=lambda history: (history.start_time, history.key.stretch))
 
 
-def _histories_of(records: list[_Stored]) -> Iterable[History]:
-    """Of one aggregator's records, in the order in which they were written."""
+def _histories_of(records: list[StoredRecord]) -> Iterable[History]:
+    """Sorts one aggregator's records by pipeline. They must be in the order of writing."""
     known: dict[Key, History] = {}
     shifts = _clock_shifts([stored.header for stored in records])
     before_this, earlier = records[0].header.start_time + shifts[0], None
     for stored, shift in zip(records, shifts, strict=True):
-        place = Place(stored.header.time + shift, stored.file, stored)
+        dated = DatedRecord(stored.header.time + shift, stored.file, stored)
         for each in stored.header.progress:
             key = Key(each.host, each.pipeline, each.stretch)
             if (history := known.get(key)) is None:
                 began = each.began + shift
-                if not each.began or began > place.time:  # Or by the clock before it was set back.
-                    began = min(before_this, place.time)
+                if not each.began or began > dated.time:  # Or by the clock before it was set back.
+                    began = min(before_this, dated.time)
                 history = known[key] = History(stored.header.origin, key, began)
                 if before := known.get(key._replace(stretch=key.stretch - 1)):
                     before.changed_at = began
-            if not history.places or history.places[-1].time < history.changed_at:
+            if not history.records or history.records[-1].time < history.changed_at:
                 totals = each.elements, each.wait_secs, each.consumer_secs
-                history.progress.append(Progress(min(place.time, history.changed_at), *totals))
-                history.places.append(place)
+                history.progress.append(Progress(min(dated.time, history.changed_at), *totals))
+                history.records.append(dated)
                 rows = zip(*[iter(each.course)] * 4, strict=True)
                 history.course += (Progress(at + shift, int(n), *secs) for at, n, *secs in rows)
-        stored.earlier, earlier, before_this = earlier, stored, place.time
+        stored.earlier, earlier, before_this = earlier, stored, dated.time
     return known.values()
 
 
@@ -188,7 +120,7 @@ def _clock_shifts(headers: list[Record]) -> list[float]:
 
 
 def _secs_between(earlier: Record, later: Record) -> float:
-    """By the consumers' own clocks, which nobody sets."""
+    """The time between two records by the loops' own timers, which nobody can set back."""
     before = {
         (p.host, p.pipeline, p.stretch): p.wait_secs + p.consumer_secs for p in earlier.progress
     }
@@ -211,7 +143,7 @@ def _unless_replaced(path: Path) -> AbstractContextManager[None]:
 
 
 def _read_on(path: Path, known: _File) -> Iterator[int]:
-    """Yields the offsets reached."""
+    """Reads the records that were added to a file, and yields each offset that it reaches."""
     known.damage, name, is_replaced = None, shown(path), is_latest_name(path.name)
     with _unless_replaced(path), path.open("rb") as stream:
         stream.seek(known.read_to)
@@ -221,7 +153,7 @@ def _read_on(path: Path, known: _File) -> Iterator[int]:
                     whole.ClearField("series")
                     header = Record.FromString(whole.SerializeToString())  # Frees the memory.
                     known.records.append(
-                        _Stored(header, path, offset, event if is_replaced else None)
+                        StoredRecord(header, path, offset, event if is_replaced else None)
                     )
                 known.read_to = offset + len(event) + FRAMING_BYTES
                 yield known.read_to

@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from statsagg._diagnosis.model import PipelineModel
-from statsagg._diagnosis.profile.calls import Call, read_trace
-from statsagg._diagnosis.profile.epochs import Epoch, find_pipelines
-from statsagg._diagnosis.profile.spans import Spans
-from statsagg._diagnosis.profile.stages import model_stages
+from statsagg._diagnosis.sources.profile.calls import Call, read_trace
+from statsagg._diagnosis.sources.profile.epochs import Epoch, find_pipelines
+from statsagg._diagnosis.sources.profile.spans import Spans
+from statsagg._diagnosis.sources.profile.stages import model_stages
 from statsagg._schema.description import Pipeline
 from statsagg.xplane._files import read_host_plane
 

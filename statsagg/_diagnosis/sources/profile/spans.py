@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from itertools import accumulate
 
-from statsagg._diagnosis.profile.calls import Call
+from statsagg._diagnosis.sources.profile.calls import Call
 
 
 class Spans:

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from statsagg._diagnosis.comparison import Comparison
+from statsagg._diagnosis.comparing.comparison import Comparison
 from statsagg._diagnosis.diagnose import Source, models_in
-from statsagg._diagnosis.from_logdir import lineage, models_from_histories
 from statsagg._diagnosis.model import PipelineModel
 from statsagg._diagnosis.report import Report, pipelines_in, reports_on
+from statsagg._diagnosis.sources.from_logdir import models_from_histories
+from statsagg._diagnosis.sources.launches import without_line_numbers
 
 Models = Sequence[PipelineModel]
 
@@ -26,7 +27,7 @@ def compare(
         for source in (before, after)
     )
     if isinstance(before, Report) or isinstance(after, Report):
-        wanted = lineage(old_name or new_name or "")
+        wanted = without_line_numbers(old_name or new_name or "")
         return Comparison(
             before if isinstance(before, Report) else _report(old, old_name, wanted),
             after if isinstance(after, Report) else _report(new, new_name, wanted),
@@ -39,8 +40,8 @@ def compare_models(
 ) -> Comparison:
     """A name that is None is chosen to match the other side's."""
     old = earlier_launch(old, new) or old
-    in_both = [name for name in _lineages(old) if name in _lineages(new)]
-    wanted = lineage(old_name or new_name or next(iter(in_both), ""))
+    in_both = [name for name in _stable_names(old) if name in _stable_names(new)]
+    wanted = without_line_numbers(old_name or new_name or next(iter(in_both), ""))
     return Comparison(_report(old, old_name, wanted), _report(new, new_name, wanted))
 
 
@@ -57,21 +58,30 @@ def earlier_launch(old: Models, new: Models) -> Models:
     return models_from_histories(earlier)
 
 
-def _lineages(models: Models) -> list[str]:
+def _stable_names(models: Models) -> list[str]:
     """Those that were replaced count only if all were."""
     current = [model for model in models if not model.described.replaced]
-    return [lineage(name) for name in pipelines_in(current or models)]
+    return [without_line_numbers(name) for name in pipelines_in(current or models)]
 
 
 def _report(models: Models, name: str | None, wanted: str) -> Report:
     """The named pipeline, even if its lines have moved. Or else the wanted or the main one."""
     names = pipelines_in(models)
     if name not in names:
-        name = next((each for each in names if lineage(each) == lineage(name or wanted)), name)
+        name = next(
+            (
+                each
+                for each in names
+                if without_line_numbers(each) == without_line_numbers(name or wanted)
+            ),
+            name,
+        )
     return next(reports_on(models, name or next(iter(names), None)))
 
 
 def _models_of(report: Report, pipeline: str | None) -> Models:
-    if pipeline is not None and lineage(pipeline) != lineage(report.pipeline):
+    if pipeline is not None and without_line_numbers(pipeline) != without_line_numbers(
+        report.pipeline
+    ):
         raise ValueError(f"that report is on {report.pipeline!r}, and not on {pipeline!r}")
     return []

@@ -8,8 +8,8 @@ from bisect import bisect_right, insort
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 
-from statsagg._diagnosis.profile.calls import Call, Creation, Trace
-from statsagg._diagnosis.profile.spans import Spans
+from statsagg._diagnosis.sources.profile.calls import Call, Creation, Trace
+from statsagg._diagnosis.sources.profile.spans import Spans
 from statsagg.xplane._iterators import BUFFERED
 
 # Both keep a search from growing with the size of the profile.

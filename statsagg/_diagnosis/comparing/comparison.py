@@ -6,12 +6,13 @@ from dataclasses import asdict
 from typing import Any
 
 from statsagg._core.display import Displayable
-from statsagg._diagnosis import chance, dates, units
+from statsagg._diagnosis import dates, units
 from statsagg._diagnosis.changes import line_changes, stage_changes
-from statsagg._diagnosis.from_logdir import lineage
+from statsagg._diagnosis.comparing import chance
+from statsagg._diagnosis.comparing.side import batch_size_of, side_of
 from statsagg._diagnosis.model import PipelineModel
-from statsagg._diagnosis.report import Report, judgements_of
-from statsagg._diagnosis.side import batch_size_of, side_of
+from statsagg._diagnosis.report import Report, model_of
+from statsagg._diagnosis.sources.launches import without_line_numbers
 
 _STARTUP_MATTERS = 1.1  # Times the change in steady state, with start-up counted in.
 _OTHER_BYTES = 1.5
@@ -23,7 +24,7 @@ class Comparison(Displayable):
 
     def __init__(self, before: Report, after: Report) -> None:
         self.before, self.after = before, after
-        self._models = old, new = judgements_of(before)[0].model, judgements_of(after)[0].model
+        self._models = old, new = model_of(before), model_of(after)
         old_size, new_size = batch_size_of(old), batch_size_of(new)
         sizes = (old_size, new_size) if old_size and new_size else (1, 1)
         self._unit = "item" if old_size and new_size else new.unit
@@ -148,7 +149,7 @@ class Comparison(Displayable):
             and (old.diagnosed, old.window) == (new.diagnosed, new.window)
         ):
             yield "Both sides are the same run."
-        if lineage(was.pipeline) != lineage(now.pipeline):
+        if without_line_numbers(was.pipeline) != without_line_numbers(now.pipeline):
             yield f"The pipelines have different names: {was.pipeline!r} and {now.pipeline!r}."
         if (was.machine, was.cores) != (now.machine, now.cores):
             yield (

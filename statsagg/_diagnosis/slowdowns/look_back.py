@@ -6,13 +6,12 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from statsagg._diagnosis import dates, units
-from statsagg._diagnosis.culprit import UNSEEN, Culprit, culprit
-from statsagg._diagnosis.from_logdir import points_of
 from statsagg._diagnosis.model import PipelineModel
 from statsagg._diagnosis.periods import Periods, periods_of
-from statsagg._diagnosis.replay import Replay, Times
 from statsagg._diagnosis.rules.case import FATAL, Draft, Finding
-from statsagg._diagnosis.stretches import Span, Stretch, slow_stretches
+from statsagg._diagnosis.slowdowns.culprit import UNSEEN, Culprit, culprit
+from statsagg._diagnosis.slowdowns.replay import Replay, Times
+from statsagg._diagnosis.slowdowns.stretches import Span, Stretch, slow_stretches
 
 _MOST_FOUND, _MOST_EXAMINED = 50, 100  # Examining one unpacks two records.
 _PERIOD = 0.01, 0.5, 45.0  # A share of the run, kept between so many seconds.
@@ -148,7 +147,7 @@ def _seen_in(replay: Replay) -> list[_Seen]:
     stored = replay.model.diagnosed is not None
     share, least, most = _PERIOD
     secs = min(max(least, share * replay.model.steady_secs), most)
-    periods = periods_of(points_of(replay.model), secs)
+    periods = periods_of(replay.model.points(), secs)
     return [
         _Seen(replay, periods, stretch)
         for stretch in slow_stretches(periods)

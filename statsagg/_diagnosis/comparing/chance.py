@@ -5,7 +5,6 @@ import statistics
 
 import numpy as np
 
-from statsagg._diagnosis.from_logdir import points_of
 from statsagg._diagnosis.model import PipelineModel
 from statsagg._diagnosis.periods import periods_of
 from statsagg._schema.description import CONSUMER
@@ -33,7 +32,7 @@ def between(old: PipelineModel, new: PipelineModel) -> float:
 
 def within(model: PipelineModel) -> float | None:
     """By the spread between its periods, if it has enough."""
-    periods = periods_of(points_of(model), _PERIOD_SECS)
+    periods = periods_of(model.points(), _PERIOD_SECS)
     if (count := min(_BLOCKS, len(periods.secs))) < _LEAST_BLOCKS:
         return None
     edges = np.linspace(0, len(periods.secs), count, endpoint=False).astype(int)
@@ -48,7 +47,9 @@ def _wander(model: PipelineModel) -> float:
     computing = {name: model.step_cpu_secs * (name == CONSUMER) for name in model.groups}
     for stage in model.stages:
         group = model.groups[stage.group]
-        computing[stage.group] += (stage.cpu_secs or 0.0) * group.stretch / group.working_lanes
+        computing[stage.group] += (
+            (stage.cpu_secs or 0.0) * group.queueing_factor / group.working_size
+        )
     share = min(1.0, max(computing.values()) / model.period_secs)
     return share * float(np.interp(math.log(model.steady_secs), np.log(_RUN_SECS), _WANDER))
 

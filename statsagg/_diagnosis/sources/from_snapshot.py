@@ -7,11 +7,10 @@ from statsagg._core.histogram import Histogram, buckets
 from statsagg._core.progress import by_stretch
 from statsagg._core.series import Key, Series, Values, add_into
 from statsagg._core.snapshot import Timelines
-from statsagg._diagnosis.health import health_of, health_of_workers, startup_parts
-from statsagg._diagnosis.judgement import needed_secs, paced_secs
-from statsagg._diagnosis.measurements import ALWAYS, STARTUP, Measurements
 from statsagg._diagnosis.model import GroupModel, PipelineModel
-from statsagg._diagnosis.recorded_stages import model_stages
+from statsagg._diagnosis.sources.health import health_of, health_of_workers, startup_parts
+from statsagg._diagnosis.sources.measurements import ALWAYS, STARTUP, Measurements
+from statsagg._diagnosis.sources.recorded_stages import model_stages
 from statsagg._schema.description import CONSUMER, Role
 
 FUNCTIONS = "functions"
@@ -146,7 +145,7 @@ def _pause_secs(model: PipelineModel, steps: Histogram) -> float:
     if not steps.count or not model.elements:
         return 0.0
     scale = tags.scale_of(tags.STEP_TIME)
-    paces = {group: needed_secs(model, group) for group in model.groups}
+    paces = {group: model.needed_secs(group) for group in model.groups}
     absorbed = _ABSORBED_ELEMENTS * max(steps.quantile(0.5) / scale, *paces.values())
     limits, counts = buckets(steps)
     ordinary = float((limits / scale).clip(max=absorbed) @ counts) / steps.count
@@ -163,7 +162,7 @@ def _without_waits_for_workers(model: PipelineModel) -> PipelineModel:
     """
     if model.workers is None or not (period := model.between_pauses().period_secs):
         return model
-    busy = min(1.0, paced_secs(model, model.workers) / period)
+    busy = min(1.0, model.group_secs(model.workers) / period)
     stages = (
         replace(stage, own_secs=stage.own_secs - busy * (stage.own_secs - (stage.cpu_secs or 0.0)))
         if stage.role is Role.HANDOVER and stage.group != model.workers
@@ -181,7 +180,7 @@ def _gil_share(held_secs: float, cpu_secs: float) -> float | None:
 
 def _with_guessed_threads(model: PipelineModel, recorded: Measurements) -> PipelineModel:
     """How many threads ran an iterable's functions is judged from their time against the wait."""
-    received = model.elements + model.startup_elements
+    received = model.received
     stages, _ = model_stages(recorded, received, received, None, ALWAYS)
     work, (least, most) = sum(stage.own_secs for stage in stages), _ON_THE_LOOPS_THREAD
     groups, wait = {CONSUMER: model.groups[CONSUMER]}, model.wait_per_element

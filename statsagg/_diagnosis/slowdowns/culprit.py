@@ -40,8 +40,8 @@ def culprit(usual: PipelineModel, slow: PipelineModel) -> Culprit:
 
     stage, workers = max(slow.stages, key=growth, default=None), _slowed_workers(usual, slow)
     # One slow worker holds up all, and so does a rise that is spread over several stages.
-    lanes = slow.worker_count if workers else 1
-    grown = lanes * sum(max(0.0, growth(each)) for each in slow.stages)
+    held_up = slow.worker_count if workers else 1
+    grown = held_up * sum(max(0.0, growth(each)) for each in slow.stages)
     if stage is None or grown <= _EXPLAINS * (slow.wait_per_element - usual.wait_per_element):
         return _UNTIMED
     was = before.get(stage.key, StageModel(stage.name, stage.role, stage.type, stage.key))
@@ -59,7 +59,7 @@ def culprit(usual: PipelineModel, slow: PipelineModel) -> Culprit:
     how, fix = _nature(usual, was, slow, stage)
     evidence += f". {how}"
     if workers:
-        named = f"worker{'s' * (len(workers) > 1)} {', '.join(map(str, workers))}"
+        named = units.numbered("worker", workers)
         evidence += f" Of {slow.worker_count} workers, only {named} slowed down."
     return Culprit(evidence, fix, stage.name, location, workers[0] if workers else None)
 
@@ -68,7 +68,7 @@ def _slowed_workers(usual: PipelineModel, slow: PipelineModel) -> list[int]:
     """Those that slowed far more than the typical one, the worst first."""
     if slow.workers is None or usual.workers is None:
         return []
-    was, now = usual.groups[usual.workers].lane_secs, slow.groups[slow.workers].lane_secs
+    was, now = usual.groups[usual.workers].secs_by_worker, slow.groups[slow.workers].secs_by_worker
     grown = {worker: secs - was[worker] for worker, secs in now.items() if worker in was}
     typical = statistics.median_low(grown.values() or [0.0])
     least = max(_STANDS_OUT * typical, max(grown.values(), default=0.0) / 2, 0.0)
@@ -88,9 +88,9 @@ def _nature(
     if stage.cpu_secs is None:
         return "Its CPU time is unknown.", "Check what that stage reads, and what else ran."
     computing = stage.cpu_secs - (was.cpu_secs or 0.0)
-    queueing = stage.cpu_secs * (slow.groups[stage.group].stretch - 1)
+    queueing = stage.cpu_secs * (slow.groups[stage.group].queueing_factor - 1)
     if was.cpu_secs:
-        queueing -= was.cpu_secs * (usual.groups[was.group].stretch - 1)
+        queueing -= was.cpu_secs * (usual.groups[was.group].queueing_factor - 1)
     idle = stage.own_secs - was.own_secs - computing - queueing
     if computing >= max(queueing, idle):
         return (

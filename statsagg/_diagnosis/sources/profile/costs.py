@@ -8,8 +8,8 @@ import enum
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from statsagg._diagnosis.profile.calls import Call, Stage
-from statsagg._diagnosis.profile.epochs import Epoch
+from statsagg._diagnosis.sources.profile.calls import Call, Stage
+from statsagg._diagnosis.sources.profile.epochs import Epoch
 from statsagg.xplane import SLOW_CALL_THRESHOLD_PS
 from statsagg.xplane._iterators import BUFFERED, PARALLEL_INTERLEAVES, PARALLEL_MAPS
 

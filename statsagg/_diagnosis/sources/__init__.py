@@ -1,0 +1,1 @@
+"""Each source of measurements, turned into a `PipelineModel`: snapshots, logdirs and profiles."""

@@ -1,0 +1,139 @@
+"""Models the pipelines in a logdir, over its latest run or over a stretch of time."""
+
+import functools
+import math
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from statsagg._core.series import Progress
+from statsagg._diagnosis.history import History, unpacked
+from statsagg._diagnosis.model import PipelineModel
+from statsagg._diagnosis.sources.from_snapshot import FUNCTIONS, models_of
+from statsagg._diagnosis.sources.launches import (
+    Launch,
+    across_launches,
+    launches_in,
+    new_in,
+    notes_on_left_out,
+)
+from statsagg._schema.launches import is_launch_folder
+from statsagg._schema.places import is_rank
+from statsagg_writers import clean_text, shown
+
+_TIMELINE_POINTS = 400
+
+
+class _Chosen(NamedTuple):
+    """A pipeline on a host that is to be modelled."""
+
+    history: History
+    job: Path
+    launches: list[Launch]
+    notes: tuple[str, ...]
+
+
+def models_from_histories(
+    histories: Sequence[History], start_time: float | None = None, end_time: float | None = None
+) -> list[PipelineModel]:
+    """A model of each pipeline on each host, in the newest launch that ran between those times."""
+    start = -math.inf if start_time is None else start_time
+    end = math.inf if end_time is None else end_time
+    window = None if (start_time, end_time) == (None, None) else (start, end)
+    chosen, restarted = _choose(histories, window)
+    placed = []
+    for together in chosen.values():
+        unpack = functools.cache(unpacked)
+        values = {h.key: h.values_between(start, end, unpack) for h, *_ in together}
+        models = {(model.host, model.name): model for model in models_of(values)}
+        ended = max(each.history.end_time for each in together)
+        for history, job, launches, notes in together:
+            host, name, _ = history.key
+            if (model := models.get((host, name or FUNCTIONS))) is None:
+                continue
+            own = across_launches(history, launches)
+            replaced = model.described.replaced or ended < restarted[job]
+            model = replace(
+                model,
+                described=model.described._replace(replaced=replaced),
+                under_way=any(point.elements for point in history.progress if point.time <= start),
+                notes=(*model.notes, *notes),
+                timeline=_timeline(own),
+                job=shown(job),
+                launches=own,
+                diagnosed=history,
+                logdir=histories,
+                window=window,
+            )
+            placed.append((model, job))
+    return _told_apart(placed)
+
+
+def _choose(
+    histories: Sequence[History], window: tuple[float, float] | None
+) -> tuple[dict[str, list[_Chosen]], dict[Path, float]]:
+    """What to model, and when each job last restarted.
+
+    The first is by aggregator, since functions that ran outside any pipeline may belong to one of
+    the same aggregator's.
+    """
+
+    def ran(history: History) -> bool:
+        return not window or min(window[1], history.end_time) > max(window[0], history.start_time)
+
+    chosen: defaultdict[str, list[_Chosen]] = defaultdict(list)
+    restarted: defaultdict[Path, float] = defaultdict(float)
+    for (job, _), launches in launches_in(histories).items():
+        within = [each for each in launches if any(map(ran, new_in(each, launches)))]
+        within = within or [each for each in launches if any(map(ran, each.values()))]
+        if not within:
+            continue
+        notes = notes_on_left_out(within, window[0]) if window else ()
+        for history in filter(ran, within[-1].values()):
+            chosen[history.origin].append(_Chosen(history, job, launches, notes))
+            again = history.origin not in {each.origin for each in launches[0].values()}
+            if again or (window and is_launch_folder(history.directory.name)):
+                restarted[job] = max(restarted[job], history.start_time)
+    return chosen, restarted
+
+
+def _timeline(launches: Sequence[History]) -> tuple[Progress, ...]:
+    """The loop's running totals, carried on through each restart."""
+    points: list[Progress] = []
+    for launch in launches:
+        _, elements, wait, consumer = points[-1] if points else (0.0, 0, 0.0, 0.0)
+        points.append(Progress(launch.start_time, elements, wait, consumer))
+        points += (
+            Progress(p.time, elements + p.elements, wait + p.wait_secs, consumer + p.consumer_secs)
+            for p in launch.progress
+        )
+    stride = math.ceil(len(points) / _TIMELINE_POINTS)
+    return (*points[:-1:stride], points[-1])
+
+
+def _told_apart(placed: list[tuple[PipelineModel, Path]]) -> list[PipelineModel]:
+    """Adds the folder to a pipeline's name where separate jobs have pipelines of that name.
+
+    Folders count as one job if they hold different hosts that are all ranks, or none.
+    """
+    hosts = defaultdict(list)
+    for model, _ in placed:
+        hosts[model.name].append(model.host)
+    clashing = {
+        name
+        for name, found in hosts.items()
+        if len(set(found)) < len(found) or len(set(map(is_rank, found))) > 1
+    }
+    jobs = {os.path.abspath(job) for model, job in placed if model.name in clashing}
+    if len(jobs) < 2:
+        return [model for model, _ in placed]
+    root = os.path.commonpath(list(jobs))
+    return [
+        replace(model, name=f"{model.name} in {clean_text(os.path.relpath(job, root))}")
+        if model.name in clashing
+        else model
+        for model, job in placed
+    ]

@@ -1,0 +1,87 @@
+"""Sorts a logdir's records into launches. A launch is one start of a job, on all its hosts."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from statsagg._core.series import PipelineKey
+from statsagg._diagnosis import dates, units
+from statsagg._diagnosis.history import History, restart_note
+from statsagg._schema.launches import is_launch_folder
+from statsagg._schema.places import is_rank, is_rank_folder, naturally
+
+Launch = dict[PipelineKey, History]
+"""One pipeline's records in one launch, for each host."""
+
+
+def without_line_numbers(name: str) -> str:
+    """`statsagg run` names a loader by its lines, which an edit to the script moves."""
+    return re.sub(r"(?<=\.py)(:\d+)+$", "", name)
+
+
+def launches_in(histories: Sequence[History]) -> dict[tuple[Path, str], list[Launch]]:
+    """For each job folder and pipeline name, its launches, oldest first."""
+    found: defaultdict[tuple[Path, str], list[Launch]] = defaultdict(lambda: [{}])
+    by_rank: defaultdict[tuple[Path, str | None], set[PipelineKey]] = defaultdict(set)
+    for history in histories:
+        folder, (host, name, _) = history.directory, history.key
+        folder = folder.parent if is_launch_folder(folder.name) else folder
+        job = folder.parent if is_rank_folder(folder.name) else folder
+        launches = found[job, without_line_numbers(name)]
+        last, rank = launches[-1], host if is_rank(host) else None
+        # One rank never replaces another.
+        rivals = (by_rank[job, rank] | by_rank[job, None]) & last.keys() if rank else last
+        if any(_restarts(history, last[key]) for key in rivals):
+            launches.append({k: h for k, h in last.items() if h.end_time > history.start_time})
+        launches[-1][host, name] = history
+        by_rank[job, rank].add((host, name))
+    return found
+
+
+def new_in(launch: Launch, launches: list[Launch]) -> list[History]:
+    """The hosts that started in this launch, without those that went on from the one before."""
+    number = next(number for number, each in enumerate(launches) if each is launch)
+    return [h for key, h in launch.items() if not number or launches[number - 1].get(key) is not h]
+
+
+def across_launches(own: History, launches: list[Launch]) -> tuple[History, ...]:
+    """The same pipeline on the same host in every launch, oldest first.
+
+    A loader whose name an edit has changed is matched by its order among those of its script.
+    """
+    host, name, _ = own.key
+
+    def on_its_host(launch: Launch) -> list[History]:
+        here = [history for key, history in launch.items() if key[0] == host]
+        return here or [h for key, h in launch.items() if not is_rank(key[0]) and not is_rank(host)]
+
+    order = next(n for each in launches for n, h in enumerate(on_its_host(each)) if h is own)
+    found: list[History] = []
+    for alike in map(on_its_host, launches):
+        same = [each for each in alike if each.key.pipeline == name] or alike[order : order + 1]
+        if len(same) == 1 and not (found and found[-1].end_time >= same[0].end_time):
+            found += same
+    return tuple(found)
+
+
+def notes_on_left_out(within: list[Launch], start: float) -> tuple[str, ...]:
+    """Of the launches `within` the times asked for, only the last is diagnosed. These say so."""
+    notes, last = [], within[-1]
+    gone = [history for history in last.values() if history.end_time <= start]
+    if len(within) > 1:
+        new, old = min(new_in(last, within), key=lambda h: h.start_time), within[-2]
+        notes.append(restart_note(new, any(each.origin == new.origin for each in old.values())))
+        hosts = {host for host, _ in last}
+        gone += (h for (host, _), h in old.items() if is_rank(host) and host not in hosts)
+    if gone:
+        names = sorted({history.key.host for history in gone}, key=naturally)
+        ended = dates.stamp(max(each.end_time for each in gone))
+        notes.append(f"Left out, having ended by {ended}: {units.listed(names)}.")
+    return tuple(notes)
+
+
+def _restarts(history: History, earlier: History) -> bool:
+    """A job without ranks may come back on another machine, or with ranks."""
+    ended = earlier.origin != history.origin and earlier.end_time <= history.start_time
+    return ended or history.key[:2] == earlier.key[:2]
