@@ -49,7 +49,7 @@ class PrometheusCollector:
         """The labels of each statistic, which stay as they first were."""
 
     def collect(self) -> Iterator[Metric]:
-        """A page may hold a metric only once, so a registry's first collector speaks for all."""
+        """A scrape may list a metric only once, so a registry's first collector yields for all."""
         collectors = _collectors_in(sys._getframe(1).f_locals.get("self")) or [self]
         families: dict[str, Metric] = {}
         for number, collector in enumerate(collectors if collectors[0] is self else [], 1):
@@ -77,7 +77,7 @@ class PrometheusCollector:
 
 
 def _collectors_in(caller: object) -> list[PrometheusCollector]:
-    """Ours, if the caller is a registry. The client has no public way to ask what one holds."""
+    """Our collectors in the calling registry. The client has no public way to list them."""
     registry = getattr(caller, "_registry", caller)  # One that is restricted to some names.
     registered = list(getattr(registry, "_collector_to_names", ()))
     return [each for each in registered if isinstance(each, PrometheusCollector)]

@@ -11,7 +11,7 @@ from typing import Any
 from statsagg._core import tags
 from statsagg._core.series import Kind
 from statsagg._dataset.failure import END, Elements
-from statsagg._dataset.graph import Site
+from statsagg._dataset.site import Site
 from statsagg._dataset.stop import Stop, Stopped
 
 

@@ -17,21 +17,24 @@ from statsagg._core import arguments
 from statsagg._core.aggregator import StatsAggregator
 from statsagg._dataset import buffer, interleave, parallel_map, sequential, sources, structure
 from statsagg._dataset.failure import Elements
-from statsagg._dataset.graph import MAX_DEPTH, Node
+from statsagg._dataset.graph import Node, Threaded, new_node
 from statsagg._dataset.iterator import DatasetIterator
 from statsagg._dataset.options import StatsOptions, merge_options
 from statsagg._dataset.sources import Paths
 from statsagg._formats.example import ExampleParser, FixedLenFeature, VarLenFeature
 from statsagg._formats.tfrecord import check_compression, read_tfrecord
 from statsagg._probes import machine
-from statsagg._probes.naming import caller_location, location_of, name_of
 from statsagg._probes.pipeline import Origin
 from statsagg._schema.description import Role
-from statsagg_writers.arguments import as_text
 
 AUTOTUNE = -1
-"""A thread or an open dataset for each usable core, from 2 to 32, or a buffer of 4 elements."""
+"""Leaves a size to statsagg.
+
+As `num_parallel_calls` or `cycle_length`, it is the number of usable cores, but from 2 to 32. As
+the `buffer_size` of `prefetch`, it is 4.
+"""
 MAX_THREADS = 1024
+_AUTOTUNED_BUFFER = 4
 
 Function = Callable[..., Any]
 
@@ -123,7 +126,7 @@ class Dataset:
         if not inputs or not all(isinstance(each, Dataset) for each in inputs):
             raise TypeError(f"zip takes datasets, or a tuple or dict of them, got {layout!r}")
         run = partial(sequential.zipping, layout=structure.fill(layout, itertools.repeat(None)))
-        node = _node(tuple(each._node for each in inputs), run, Role.OTHER, "Zip", name)
+        node = new_node(tuple(each._node for each in inputs), run, Role.OTHER, "Zip", name)
         options = functools.reduce(merge_options, (each._options for each in inputs))
         return Dataset(
             node, options, next((each._watched for each in inputs if each._watched), None)
@@ -132,14 +135,14 @@ class Dataset:
     def map(
         self, map_func: Function, num_parallel_calls: int | None = None, *, name: str | None = None
     ) -> Dataset:
-        """Apply a function to each element: on that many threads, if asked, and in order."""
+        """Apply a function to each element. `num_parallel_calls` threads keep the order too."""
         function = _one_argument(map_func, "map_func")
         if num_parallel_calls is None:
             run = partial(sequential.mapping, function=function)
             return self._then(run, Role.MAP, "Map", name, map_func)
         threads = _threads(num_parallel_calls, "num_parallel_calls")
         run = partial(parallel_map.mapping_in_parallel, function=function, threads=threads)
-        return self._then(run, Role.MAP, "Map", name, map_func, threads=threads, moves="function")
+        return self._then(run, Role.MAP, "Map", name, map_func, threads, "function")
 
     def map_and_batch(
         self,
@@ -170,7 +173,7 @@ class Dataset:
     def batch(
         self, batch_size: int, drop_remainder: bool = False, *, name: str | None = None
     ) -> Dataset:
-        """Stack numbers, arrays and tensors, within tuples and dicts, and the rest as objects."""
+        """Stack elements into arrays or tensors. Tuples and dicts are stacked part by part."""
         size = arguments.integer(batch_size, "batch_size", least=1)
         run = partial(sequential.batching, size=size, drop_remainder=drop_remainder)
         return self._then(run, Role.BATCH, "Batch", name)
@@ -181,8 +184,8 @@ class Dataset:
     def prefetch(self, buffer_size: int, *, name: str | None = None) -> Dataset:
         """Run everything upstream on a thread, up to `buffer_size` elements ahead."""
         size = arguments.integer(buffer_size, "buffer_size", least=AUTOTUNE)
-        run = partial(buffer.prefetching, capacity=4 if size == AUTOTUNE else size)
-        return self._then(run, Role.BUFFER, "Prefetch", name, threads=int(size != 0), moves="input")
+        run = partial(buffer.prefetching, capacity=_AUTOTUNED_BUFFER if size == AUTOTUNE else size)
+        return self._then(run, Role.BUFFER, "Prefetch", name, None, int(size != 0), "input")
 
     def shuffle(
         self,
@@ -270,8 +273,18 @@ class Dataset:
             raise TypeError(f"options must be a StatsOptions, got {options!r}")
         return Dataset(self._node, merge_options(self._options, options), self._watched)
 
-    def _then(self, *args: Any, **keywords: Any) -> Dataset:
-        return self._ending_in(_node((self._node,), *args, **keywords))
+    def _then(
+        self,
+        run: Callable[..., Elements],
+        role: Role,
+        kind: str,
+        name: str | None,
+        function: Function | None = None,
+        threads: int = 0,
+        runs_on_threads: Threaded = "",
+    ) -> Dataset:
+        node = new_node((self._node,), run, role, kind, name, function, threads, runs_on_threads)
+        return self._ending_in(node)
 
     def _ending_in(self, node: Node) -> Dataset:
         return Dataset(node, self._options, self._watched)
@@ -291,6 +304,7 @@ def is_watched(dataset: Dataset) -> bool:
 
 
 def attached(dataset: Dataset, options: StatsOptions) -> Dataset:
+    """The same, recording where `options` say, unless its last stage has an aggregator already."""
     node = dataset._node
     return dataset._ending_in(replace(node, attachment=node.attachment or options))
 
@@ -299,36 +313,11 @@ def with_stats_op(dataset: Dataset, run: Callable[..., Elements], name: str) -> 
     return dataset._then(run, Role.STATS, name, None)
 
 
-def _node(
-    inputs: tuple[Node, ...],
-    run: Callable[..., Elements],
-    role: Role,
-    kind: str,
-    name: str | None,
-    function: Function | None = None,
-    threads: int = 0,
-    moves: Any = "",
-) -> Node:
-    weight = 2 if kind in ("Zip", "FlatMap", "Interleave") else 1
-    depth = weight + max((each.depth for each in inputs), default=0)
-    if depth > MAX_DEPTH:
-        raise ValueError(
-            f"a pipeline can be at most {MAX_DEPTH} stages long, "
-            "where zip, flat_map and interleave count as two"
-        )
-    default = kind if function is None else f"{kind}({name_of(function)})"
-    chosen = default if name is None else as_text(name, "name")
-    if not chosen:
-        raise ValueError("name must not be empty")
-    location = (function is not None and location_of(function)) or caller_location()
-    return Node(run, role, chosen, name is not None, location, inputs, threads, moves, None, depth)
-
-
 def _source(
     parts: Sequence[Function], kind: str, name: str | None, function: Function | None = None
 ) -> Dataset:
     run = partial(sources.drawing, parts=parts)
-    return Dataset(_node((), run, Role.SOURCE, kind, name, function), StatsOptions())
+    return Dataset(new_node((), run, Role.SOURCE, kind, name, function), StatsOptions())
 
 
 def _one_argument(function: Function, what: str) -> Callable[[Any], Any]:

@@ -11,8 +11,9 @@ from statsagg._core import clock, tags
 from statsagg._core.series import Kind
 from statsagg._dataset.buffer import Buffer
 from statsagg._dataset.failure import END, Elements, Failure
-from statsagg._dataset.graph import Node, Site
+from statsagg._dataset.graph import Node
 from statsagg._dataset.sequential import attempt
+from statsagg._dataset.site import Site
 from statsagg._dataset.stop import Stop, Stopped
 from statsagg._probes.timer import Utilization
 
@@ -99,7 +100,7 @@ def _taking_turns(
     block_length: int,
     eager: bool,
 ) -> Elements:
-    """`eager` opens a stream a round before its turn, which does not change the order."""
+    """With `eager`, a stream opens a round before its turn and can work ahead. The order stays."""
     stop = Stop(stop)
     streams = _streams(site, stop, make, start, shown=eager)
     # The streams in the order of their turns. None is a place whose stream is not open yet.

@@ -9,8 +9,9 @@ from inspect import GEN_RUNNING, getgeneratorstate
 from typing import Any
 
 from statsagg._dataset.failure import END, Elements, Failure
-from statsagg._dataset.graph import Node, Place, Site, attach, upstream_first
+from statsagg._dataset.graph import Node, upstream_first
 from statsagg._dataset.options import StatsOptions
+from statsagg._dataset.site import Place, Site, attach
 from statsagg._dataset.stop import Stop, Stopped
 from statsagg._probes import machine, sampler, vitals
 from statsagg._probes.meter import Meter
@@ -102,7 +103,7 @@ def _close(
 
 
 def _root_scope(root: Node, options: StatsOptions, origin: Origin) -> Scope | None:
-    """The consumer belongs to the options' aggregator, or else to the last one attached."""
+    """Where the loop's waits are recorded: the options' aggregator, or the last one attached."""
     nodes = list(upstream_first(root))
     candidates = [options, *(node.attachment for node in reversed(nodes))]
     chosen = next((each for each in candidates if each and each.aggregator is not None), None)

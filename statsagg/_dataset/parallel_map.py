@@ -10,8 +10,8 @@ from statsagg._core import tags
 from statsagg._core.series import Kind
 from statsagg._dataset.buffer import Buffer, join_threads, start_thread
 from statsagg._dataset.failure import END, Elements, Failure
-from statsagg._dataset.graph import Site, untimed
 from statsagg._dataset.sequential import in_batches
+from statsagg._dataset.site import Site, untimed
 from statsagg._dataset.stop import Stop, Stopped
 from statsagg._probes.timer import Timer, Utilization
 

@@ -8,7 +8,7 @@ from statsagg._core import tags
 from statsagg._core.series import Kind
 from statsagg._dataset import structure
 from statsagg._dataset.failure import Elements, Failure
-from statsagg._dataset.graph import Call, Site
+from statsagg._dataset.site import Call, Site
 from statsagg._dataset.sources import Shuffler
 from statsagg._dataset.stop import Stop
 from statsagg._formats.example import ExampleParser

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from statsagg._dataset.failure import Elements, Failure
-from statsagg._dataset.graph import Site
+from statsagg._dataset.site import Site
 from statsagg._dataset.stop import Stop, Stopped
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -56,7 +56,7 @@ class Given:
 
 
 class Shuffler:
-    """Random generators for the passes over one stage, none of them the global one."""
+    """Makes the random generator of each pass, so that the job's global one is left alone."""
 
     def __init__(self, seed: int | None, reshuffle: bool) -> None:
         fixed = seed is None and not reshuffle

@@ -13,9 +13,9 @@ from statsagg._core.recorders import Recorder
 from statsagg._core.series import Kind
 from statsagg._dataset.dataset import Dataset, attached, with_stats_op
 from statsagg._dataset.failure import Elements, Failure
-from statsagg._dataset.graph import Site
 from statsagg._dataset.latency import timing_each
 from statsagg._dataset.options import StatsOptions
+from statsagg._dataset.site import Site
 from statsagg._dataset.stop import Stop
 from statsagg._probes.payload import payload_bytes
 from statsagg_writers.arguments import as_text

@@ -11,7 +11,10 @@ class Stopped(BaseException):
 
 
 class Stop:
-    """Takes no lock, since garbage collection can request it from anywhere."""
+    """Requesting one also requests its children, and calls `wake` to free a thread that waits.
+
+    It takes no lock, since garbage collection can request it from anywhere.
+    """
 
     def __init__(self, parent: "Stop | None" = None, wake: Callable[[], None] | None = None):
         self.requested = False

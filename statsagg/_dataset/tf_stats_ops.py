@@ -24,7 +24,7 @@ _as_written = tf.autograph.experimental.do_not_convert
 
 
 class _Tap:
-    """Where one stats op records. TensorFlow calls it on any of its threads."""
+    """Passes one stats op's values to an aggregator. TensorFlow calls it on any of its threads."""
 
     def __init__(self, measure: str, tag: str) -> None:
         self._measure, self._tag = measure, tag

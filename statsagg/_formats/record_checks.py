@@ -1,4 +1,4 @@
-"""What a stored record must hold. A checksum shows only that it is as its writer left it."""
+"""What a stored record must hold. Its checksum finds damage, but not a writer's mistakes."""
 
 import json
 from collections.abc import Callable
@@ -112,4 +112,4 @@ _FIELDS: dict[str, Callable[[Any], bool]] = {
     "cores": lambda value: _is_amount(value) and value > 0,
     "settings": _are_settings,
 }
-"""The fields of format 1's descriptions that are not plain text."""
+"""The fields of format 1's descriptions that are not plain text. `lanes` is a group's size."""

@@ -16,7 +16,10 @@ _PARTIAL_CALL = class_attribute(functools.partial, "__call__")
 
 
 def use_of(target: Any, *args: object) -> tuple[object, Bound] | None:
-    """The function to hook, and how to know this use of it. None if it is not Python code."""
+    """The Python function that calling `target` ends in, and the arguments fixed on the way.
+
+    Those, such as a method's `self`, tell this use from any other. None for native code.
+    """
     keywords: dict[str, object] = {}
     for _ in range(_MOST_WRAPPERS):
         kind = type(target)
@@ -42,7 +45,7 @@ def use_of(target: Any, *args: object) -> tuple[object, Bound] | None:
 
 
 def given_to(function: object, bound: Bound) -> dict[str, object]:
-    """What it works with besides its input: fixed arguments, defaults and enclosed variables."""
+    """A function's settings: its fixed arguments, its defaults and the variables it encloses."""
     given = {str(place): value for place, value in bound.items()}
     if type(function) is FunctionType:
         given |= {"defaults": function.__defaults__, **(function.__kwdefaults__ or {})}
@@ -99,7 +102,7 @@ def _names_in(code: CodeType) -> Iterator[str]:
 
 
 def _bound(function: FunctionType, args: tuple[object, ...], keywords: dict[str, object]) -> Bound:
-    """As the function receives them. One that has its default value tells nothing."""
+    """The fixed arguments by position or name, without those that only repeat a default."""
     bound: Bound = dict(enumerate(args))
     if keywords:
         code = function.__code__

@@ -1,14 +1,16 @@
 """Times the user's functions on the threads and in the processes that a library runs them on.
 
-An adapter only has to lay the pipeline out. A thread is known to be the pipeline's when it calls
-one of those functions. A process is told so by a `WorkerPlan` that the adapter slips in.
+An adapter fills in a `Layout`: the user's functions, and who runs each. A thread then counts as
+the pipeline's as soon as it calls one of them. A worker process has its own copies of those
+functions, so the adapter sends it a `WorkerPlan`, with which it finds and times them.
 """
 
 from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -16,6 +18,7 @@ from statsagg._core import tags
 from statsagg._probes import sampler
 from statsagg._probes.fuse import Fuse
 from statsagg._probes.meter import Meter
+from statsagg._probes.naming import unique
 from statsagg._probes.pipeline import Watched
 from statsagg._probes.presence import Presence
 from statsagg._probes.scope import Phase, Scope
@@ -30,23 +33,40 @@ _of_this_worker: list[Crew] = []
 
 @dataclass
 class Layout:
+    """A pipeline's stages, and the groups of threads or processes that run them."""
+
     described: Pipeline
     survey: Survey = field(default_factory=Survey)
     groups: list[Group] = field(default_factory=list)
     root: Stage | None = None
-    """One that has all of the loop's wait, and that threads only help."""
+    """A stage that stands for the whole `next` call, if there is one. The others lie inside it."""
     sent_to_workers: dict[int, tuple[object, Group, list[str]]] = field(default_factory=dict)
-    """By their ids: objects by which the adapter knows a worker as this pipeline's."""
+    """What `send` was given, by the object's id, with the stage names that were taken by then."""
 
-    def run_by(self, group: Group) -> None:
-        """Says who runs the stages that are added next. One of size 0 is only on offer."""
+    def run_by(self, group: Group) -> Group:
+        """Says who runs the stages that are added next. Returns it, under a name that was free.
+
+        A group of size 0 runs nothing. It names a setting that the report may advise turning on.
+        """
+        group = group._replace(name=unique(group.name, {each.name for each in self.groups}))
         self.groups.append(group)
         self.survey.pool = group.name if group.setting and not group.processes else None
         if group.size:
             self.survey.group = group.name
+        return group
+
+    @contextmanager
+    def branch(self) -> Iterator[None]:
+        """A `run_by` inside this context ends with it."""
+        outside = self.survey.group, self.survey.pool
+        yield
+        self.survey.group, self.survey.pool = outside
 
     def send(self, sent: object, workers: Group) -> None:
-        """Call it before adding their stages, so that the workers find the same names free."""
+        """Says that the library hands this object to those workers. See `WorkerPlan.for_worker_of`.
+
+        Call it before adding the workers' stages, so that they give them the same names.
+        """
         self.sent_to_workers[id(sent)] = sent, workers, [each.name for each in self.survey.stages]
 
     def is_in_workers(self, stage: Stage) -> bool:
@@ -54,7 +74,7 @@ class Layout:
 
 
 class Crew(Presence):
-    """One pass of a laid-out pipeline in this process."""
+    """The threads of this process that work on one pass of a pipeline."""
 
     def __init__(self, scope: Scope, layout: Layout) -> None:
         super().__init__(scope, CONSUMER if layout.root else None)
@@ -79,6 +99,7 @@ class Crew(Presence):
 
 
 def begin(holder: object, layout: Layout, watched: Watched) -> Epoch:
+    """Starts a pass. `holder` is the library's object that the user iterates."""
     survey = layout.survey
     scope = watched.begin_epoch(layout.described, survey.look_at(holder))
     scope = replace(scope, bare_functions=True)
@@ -101,13 +122,14 @@ class WorkerPlan:
 
     @staticmethod
     def for_worker_of(sent: object) -> WorkerPlan | None:
+        """The plan for a worker that is handed this object, if it is a watched pipeline's."""
         crew = _crews.get(id(sent))
         if crew is None or not crew.is_open:
             return None
         return WorkerPlan(crew.scope, *crew.layout.sent_to_workers[id(sent)][1:])
 
     def join(self, lay_out: Callable[[Layout], None]) -> Crew | None:
-        """In the worker, which has copies of the user's objects and so must look for itself."""
+        """Call it in the worker. `lay_out` adds the worker's own copies of the functions."""
         if self._joined[0] != os.getpid():
             self._joined = os.getpid(), Fuse(self._scope, "the workers").run(self._join, lay_out)
         return self._joined[1]

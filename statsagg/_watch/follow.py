@@ -1,4 +1,4 @@
-"""Has the ranks that a program starts in new interpreters run watched too.
+"""Makes `statsagg run` watch the ranks that its program starts as new Python processes.
 
 Other commands are left alone, since a watched one imports numpy early and starts later.
 """

@@ -109,7 +109,7 @@ def is_found_by_name(proxy: Proxy) -> bool:
 
 
 def fitted(kind: Any, target: object) -> Any:
-    """`kind`, with those of the optional special methods that `target` has."""
+    """A subclass of the proxy class `kind` that has `__len__` and the like if `target` does."""
     return _subclass(
         kind, tuple(name for name in _OPTIONAL_METHODS if class_attribute(type(target), name))
     )

@@ -42,10 +42,8 @@ def _lines_from_module() -> Iterator[tuple[str, int]]:
 
 def parents_aggregator(marker: str, made_by_pid: int) -> PullAggregator | None:
     parent = multiprocessing.parent_process()
-    if (
-        parent is None or parent.pid is None or parent.pid == made_by_pid
-    ):  # A fork has the real one.
-        return None
+    if parent is None or parent.pid is None or parent.pid == made_by_pid:
+        return None  # It is no worker, or it was forked and so has the parent's aggregator already.
     for directory in exchange.exchanges_of(parent.pid):
         with suppress(OSError, ValueError):
             identity, rank = json.loads((directory / marker).read_text())

@@ -26,29 +26,33 @@ MAX_STAGES = 100
 MAX_PARTS = 1000
 MAX_DEPTH = 20
 _MAX_OBJECTS = 20_000
-_COMPARED_OBJECTS = 200  # So many have their attributes compared, to notice a change.
-_MIXED_COLLECTION = 64  # A longer one is taken to hold data, unless its first entry is code.
+_COMPARED_OBJECTS = 200  # So many have their attributes compared between epochs.
+_MIXED_COLLECTION = 64  # A longer list is taken for data, unless its first entry is callable.
 _LOOPING_NAMES = frozenset({"len", "range", "enumerate"})
 _USUAL_METHODS = frozenset(
     {"__getitem__", "_getitems", "map", "random_map", "map_with_index", "filter", "flat_map"}
 )
-"""Libraries prescribe these names, so only the class tells whose they are."""
+"""Libraries prescribe these names, so a stage gets its class's name too, as in `Resize.map`."""
 _USE_STAGE = "To see more, wrap the parts in statsagg.stage()."
 
 
 class Survey:
+    """The stages found so far, and the functions whose calls are to be timed as each."""
+
     def __init__(self, taken: Sequence[str] = (), first_order: int = 0) -> None:
-        """`taken` names the stages before these, which are another survey's."""
+        """`taken` has the names of earlier stages, which another survey found."""
         self._taken, self._first_order = taken, first_order + len(taken)
         self.stages: list[Stage] = []
         self.containers: list[Stage] = []
+        """Such as a `Compose`. They group stages in a report, and are not timed."""
         self.uses: list[tuple[object, Bound, Stage]] = []
-        """The functions to hook."""
+        """Each function to time, with the fixed arguments that tell this use from its others."""
         self.notes: dict[str, bool] = {}
         """Each with whether it is worth a warning."""
         self.group = ""
+        """The threads or processes that run the stages that are found next."""
         self.pool: str | None = None
-        """With `group`: of the stages that are found next."""
+        """The group whose setting would give those stages more threads, if there is one."""
         self._known: dict[tuple[str, str | None, int], Stage] = {}
         self._repeats: Counter[tuple[str, str | None]] = Counter()
         self._seen: set[tuple[int, str]] = set()
@@ -59,7 +63,7 @@ class Survey:
         self._nn: Any = sys.modules.get("torch.nn")
 
     def add(self, function: Any, role: Role, parent: str | None = None, depth: int = 0) -> None:
-        """Time it, and the callables that it holds and calls."""
+        """Makes it a stage, and likewise each callable that it holds and calls."""
         if not is_callable(function):
             return
         is_method = type(function) is MethodType
@@ -68,7 +72,7 @@ class Survey:
             return
         method, used = self._call_of(type(owner), name_of(function) if is_method else None)
         held = self._parts_of(owner, used) if used or method == "forward" else ()
-        # A table of its own methods only picks what it does itself.
+        # Its own methods, even if it keeps them in a table, are no stages of their own.
         others = (
             pair
             for pair in held
@@ -84,6 +88,7 @@ class Survey:
             self.add(part, Role.TRANSFORM, parent, depth + 1)
 
     def look_at(self, holder: object) -> Look:
+        """What to compare at the next epoch, to notice that the pipeline has been changed."""
         subject = None
         with suppress(TypeError):
             subject = weakref.ref(holder)
@@ -95,7 +100,10 @@ class Survey:
             scope.note(note, warn=worth_a_warning)
 
     def timers(self, scope: Scope, group: str | None = None) -> tuple[dict[str, Timer], Hooks]:
-        """By the names of their stages, which are all in `group` if that is given."""
+        """A timer for each stage, by its name, and the hooks that call them.
+
+        With `group`, all the stages are described as that group's.
+        """
         scope.describe(*self.containers)
         own = {stage.name for use, _, stage in self.uses if scope.bare_functions and is_stage(use)}
         timers = {}
@@ -106,7 +114,7 @@ class Survey:
         return timers, Hooks([(use, bound, timers[stage.name]) for use, bound, stage in self.uses])
 
     def _container(self, transform: Any, parent: str | None) -> str | None:
-        """One that only calls its parts in turn is not worth a timer."""
+        """The name of its container. A transform that only calls its parts needs no timer."""
         name, location = self._name_and_location(transform)
         key = f"({name})", location, self._repeats[f"({name})", location]
         if key not in self._known:
@@ -119,6 +127,7 @@ class Survey:
         return self._known[key].name
 
     def _time(self, transform: Any, method: str, role: Role, parent: str | None) -> str | None:
+        """The name of the stage that times it, or None if it cannot have one."""
         own = attributes_of(transform).get("forward") if method == "forward" else None
         if method == "forward" and own is None:
             use = use_of(class_attribute(type(transform), method), transform)
@@ -140,17 +149,16 @@ class Survey:
         return None
 
     def _name_and_location(self, transform: Any) -> tuple[str, str | None]:
-        """A thousand parts of a dataset may each have their own copy of a transform."""
+        """Looked up once for each kind, as a thousand datasets may each hold their own copy."""
         alike: object = type(transform)
         if alike is MethodType and not issubclass(type(transform.__self__), type):
             name, location = name_and_location(transform)
             is_usual = name in _USUAL_METHODS
             return f"{name_of(type(transform.__self__))}.{name}" if is_usual else name, location
+        call = class_attribute(type(transform), "__call__")
         if alike is FunctionType and not hasattr(transform, "__wrapped__"):
             alike = id(transform.__code__), transform.__name__
-        elif type(
-            class_attribute(type(transform), "__call__")
-        ) is not FunctionType or "__name__" in attributes_of(transform):
+        elif type(call) is not FunctionType or "__name__" in attributes_of(transform):
             return name_and_location(transform)
         if alike not in self._names:
             self._names[alike] = name_and_location(transform)
@@ -165,7 +173,10 @@ class Survey:
         parent: str | None,
         repeat: int = 0,
     ) -> Stage:
-        """The same one for like parts. The caller times it."""
+        """The stage of that name and place, made if it is new. The caller arranges its timing.
+
+        `repeat` tells apart the uses of one function within a dataset, as `Add` and `Add_2`.
+        """
         if (stage := self._known.get((name, location, repeat))) is None:
             free = unique(
                 name, {tags.CONSUMER, *self._taken, *(stage.name for stage in self.stages)}
@@ -185,7 +196,7 @@ class Survey:
         return stage
 
     def _parts_of(self, transform: Any, used: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
-        """What a transform holds and its code names."""
+        """The attributes of a transform that its code mentions, with their names."""
         if self._nn and issubclass(type(transform), self._nn.Module):
             children = attributes_of(transform).get("_modules", {})
             for name, child in list(children.items()):
@@ -199,7 +210,7 @@ class Survey:
             yield from (pair for pair in self._held_by(transform, used) if pair[0] in used)
 
     def _held_by(self, owner: object, used: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
-        """With the contents of collections, in the order that the code uses them."""
+        """Its attributes, those in `used` first. Of a collection, it gives each entry."""
         attributes = attributes_of(owner, slots=True)
         if len(self._seen) < _COMPARED_OBJECTS:
             self._values += plain_values(attributes, len(self._seen))

@@ -27,17 +27,17 @@ _ADAPTERS = {
     "torch.utils.data": "statsagg._watch.adapters.torch_loader.loader",
     "tensorflow.python.data": "statsagg._watch.adapters.tf_data.dataset",
 }
-"""Each by the module that a job has imported if it can have a use for it."""
+"""Each under its library's module. One is tried only if the job has imported that module."""
 
 
 class Adapter(Protocol):
     """A module. All but the one for plain iterables also have `accepts(loader) -> bool`."""
 
     def identify(self, loader: Any) -> tuple[str, Purpose]:
-        """A default name, and what tells it from another loader that the same line makes."""
+        """A default name, and what tells training from validation if one line makes both."""
 
     def watch(self, loader: Any, watched: Watched) -> Any:
-        """What passes for the loader, with `aggregator` and `_statsagg_watched` in its class."""
+        """A stand-in for the loader. Its class has `aggregator` and `_statsagg_watched`."""
 
 
 def watch(
@@ -49,11 +49,14 @@ def watch(
 ) -> Any:
     """The same loader, recording statistics as it is iterated. `.aggregator` holds them.
 
-    A `Dataset`, and the loaders of the libraries that the manual lists, show every stage. Any other
-    iterable shows the consumer's wait, its own time and bytes. Of a function, each call is one
-    element. Statistics go to a run of their own under `logdir`, or to
-    `aggregator`, or else to a new `PullAggregator`.
-    `name` is the pipeline's, and its tags' prefix.
+    It measures how long the loop waits for each element, how long the loop's own step takes, and
+    the element's bytes. For a PyTorch `DataLoader`, a `Dataset` and the other libraries that the
+    manual lists, it also times every stage. A function can take the place of a loader: each call
+    is then one element.
+
+    With `logdir`, the statistics are written there for TensorBoard, as a run of their own. With
+    `aggregator`, they go to that. With neither, they stay in memory, in a new `PullAggregator`.
+    `name` names the pipeline in reports, and is put before its tags.
     """
     _check(loader, logdir, aggregator)
     name = None if name is None else as_text(name, "name")

@@ -32,6 +32,7 @@ class EventFile:
         self.started = False
         """Whether an `append` has succeeded."""
         self._owed = b""
+        """What is still to be written of the first records, after a write that failed."""
 
     def exists(self) -> bool:
         return os.access(self._encoded_path, os.F_OK)

@@ -55,7 +55,7 @@ def own_event_files(directory: Logdir) -> list[Path]:
 
 
 def event_names(directory: Logdir) -> list[str]:
-    """The names of those, for which nothing is fetched."""
+    """The names of a run's event files. For a URL, it fetches none of them."""
     if isinstance(directory, Url):
         return sorted(filter(names.is_event_name, copies.sizes_in(directory, deep=False)))
     return [file.name for file in own_event_files(directory)]

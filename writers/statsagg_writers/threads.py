@@ -28,7 +28,7 @@ def start(target: Callable[[], object], name: str) -> threading.Thread:
 
 
 def start_unlisted(target: Callable[[], object]) -> None:
-    """Likewise, but not one of `threading`'s: debuggers and coverage trace those."""
+    """Like `start`, but unknown to `threading`, whose threads debuggers and coverage trace."""
     token = object()
     _launch(token, lambda: _thread.start_new_thread(_run, (target, token)))
 

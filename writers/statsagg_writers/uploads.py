@@ -36,6 +36,8 @@ _T = TypeVar("_T")
 
 @dataclass(eq=False)
 class _Part:
+    """One local file: how many bytes it has, how many the store has, and how often it was sent."""
+
     file: EventFile
     size: int = 0
     sent: int = 0
@@ -43,10 +45,13 @@ class _Part:
 
 
 class Outbox:
-    """Takes the place of an `EventFile`. Thread-safe. Only `wait` waits for the store."""
+    """What a writer appends to in place of an `EventFile`, when its logdir is a URL.
+
+    Thread-safe. Only `wait` waits for the store.
+    """
 
     started = False
-    """It starts another file by itself after a failed write, and so is never given up."""
+    """A writer replaces a started file after a failed write. An outbox does that for itself."""
 
     def __init__(self, url: Url) -> None:
         self.url, self.path = url, scratch.folder() / f"unsent-{uuid.uuid4().hex[:12]}"
@@ -88,6 +93,7 @@ class Outbox:
             self.send()
 
     def send(self, delay_secs: float = 0.0) -> None:
+        """Asks for an upload within that time, or after the pause that follows the last one."""
         with self._changed:
             if self._ended:
                 return
@@ -105,19 +111,20 @@ class Outbox:
             self.hurry()
 
     def end_part(self) -> None:
-        """The local file then goes with its next upload."""
+        """Later events go to a new local file, and this one is deleted once it is uploaded."""
         with self._changed:
             part, self._growing = self._growing, None
         if part is not None:
             part.file.close()
 
     def hurry(self) -> None:
+        """Asks for an upload now, with no pause."""
         with self._changed:
             self._not_before = 0.0
             self.send()
 
     def wait(self, deadline: float) -> None:
-        """Until all is sent. A store that has taken nothing since the last wait gets no more."""
+        """Until all is sent. After one wait in vain, it waits again only if the store answers."""
         with self._changed:
             secs = 0.0 if self._waited_in_vain else deadline - monotonic()
             if self._changed.wait_for(lambda: self._due is None and not self._busy, secs):
@@ -240,7 +247,7 @@ _outboxes: set[Outbox] = set()
 
 
 def wait_for_uploads(under: Logdir | None = None) -> None:
-    """For this process's, to that place or to all, for at most `PATIENCE_SECS`."""
+    """Waits at most `PATIENCE_SECS` for this process's uploads: all, or those under a logdir."""
     chosen = [box for box in _outboxes.copy() if under is None or is_under(box.url, under)]
     deadline = monotonic() + PATIENCE_SECS
     for outbox in chosen:

@@ -316,14 +316,14 @@ def outbox_of(writer: object) -> Outbox | None:
 
 
 def append_event(writer: SummaryWriter, serialized: bytes) -> None:
-    """For an event that holds no values."""
+    """Writes an event that holds no values, and so needs no checks."""
     with writer._lock:
         if not writer._closed:
             writer._append(frame(serialized))
 
 
 def release_descriptor(writer: SummaryWriter) -> None:
-    """Until the next event, which goes to the same file."""
+    """Closes the file until the next event, which opens the same file again."""
     with writer._lock:
         if isinstance(writer._file, EventFile):
             writer._file.close()

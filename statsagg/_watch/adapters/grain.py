@@ -10,7 +10,7 @@ from types import FunctionType
 from typing import Any
 
 from statsagg._probes.attributes import attributes_of
-from statsagg._probes.naming import name_of, unique
+from statsagg._probes.naming import name_of
 from statsagg._probes.pipeline import Watched
 from statsagg._schema.description import Group, Pipeline, Role, Setting
 from statsagg._watch import crew
@@ -22,19 +22,18 @@ from statsagg._watch.epoch import Epoch
 _DATASETS, _LOADER = "grain._src.python.dataset.dataset", "grain._src.python.data_loader"
 _PREFETCH = "grain._src.python.dataset.transformations.prefetch"
 _PROCESSES = "grain._src.python.dataset.transformations.process_prefetch"
+_ITERATORS = (_DATASETS, "DatasetIterator"), (_LOADER, "DataLoaderIterator")
 _ROLES = {"_map_fn": Role.TRANSFORM, "_filter_fn": Role.FILTER, "_batch_fn": Role.COLLATE}
 _METHODS = ("map", "random_map", "np_random_map", "map_with_index", "filter", "flat_map")
-_ROOM = 8  # No more further threads than this are advised at once.
+_ROOM = 8  # The most threads that advice adds at once. The buffer must have room for them.
 _WORKERS = "mp_prefetch(MultiprocessingOptions(num_workers={}))"
-_ITERATOR = "Its stages are not seen from an iterator: watch the Grain dataset or DataLoader."
+_NOT_SEEN = "Its stages are not seen from an iterator: watch the Grain dataset or DataLoader."
 
 
 def begin(pipeline: Any, watched: Watched) -> Epoch | None:
     is_loader = is_a(pipeline, _LOADER, "DataLoader")
-    if is_a(pipeline, _DATASETS, "DatasetIterator") or is_a(
-        pipeline, _LOADER, "DataLoaderIterator"
-    ):
-        raise Unseen(_ITERATOR)
+    if any(is_a(pipeline, *each) for each in _ITERATORS):
+        raise Unseen(_NOT_SEEN)
     if not (is_loader or _is_dataset(pipeline)):
         return None
     layout = Layout(Pipeline("grain", opaque=False))
@@ -80,7 +79,7 @@ class _Walk:
         elif parents and all(is_a(p, _PROCESSES, "ProcessPrefetchIterDataset") for p in parents):
             self._send([parent._parent for parent in parents])
         elif is_a(dataset, _PREFETCH, "ThreadPrefetchIterDataset") and not self._workers:
-            self._within(Group(self._free("prefetch thread")), parents)
+            self._within(Group("prefetch thread"), parents)
         else:
             for parent in parents:
                 self._visit(parent)
@@ -110,28 +109,24 @@ class _Walk:
         more = f", prefetch_buffer_size={count + _ROOM}" * (buffer < count + _ROOM)
         setting = f"ReadOptions(num_threads={{}}{more})"
         self.settings["num_threads"] = count
-        name = self._free("read threads")
-        self._within(Group(name, count, setting=setting, within=self._workers), [dataset])
+        self._within(Group("read threads", count, setting=setting, within=self._workers), [dataset])
 
     def _send(self, shards: list[Any]) -> None:
-        workers = Group(self._free("workers"), len(shards), True, self.workers_setting)
+        """Each worker process gets one of these datasets, which are all alike."""
         self.settings["num_workers"] = len(shards)
-        for shard in shards:
-            self._layout.send(shard, workers)
-        outside, self._workers = self._workers, workers.name
-        self._within(workers, shards[:1])
-        self._workers = outside
+        with self._layout.branch():
+            workers = self._layout.run_by(Group("workers", len(shards), True, self.workers_setting))
+            for shard in shards:
+                self._layout.send(shard, workers)
+            outside, self._workers = self._workers, workers.name
+            self._visit(shards[0])
+            self._workers = outside
 
     def _within(self, group: Group, datasets: list[Any]) -> None:
-        survey = self._layout.survey
-        outside = survey.group, survey.pool
-        self._layout.run_by(group)
-        for dataset in datasets:
-            self._visit(dataset)
-        survey.group, survey.pool = outside
-
-    def _free(self, name: str) -> str:
-        return unique(name, {group.name for group in self._layout.groups})
+        with self._layout.branch():
+            self._layout.run_by(group)
+            for dataset in datasets:
+                self._visit(dataset)
 
 
 def _is_dataset(value: object) -> bool:
@@ -157,7 +152,7 @@ def _methods_of(transform: Any) -> Iterator[Any]:
 
 @functools.cache
 def _plan_workers() -> None:
-    """From now on. The workers of a pipeline that is not watched start as ever."""
+    """Has each worker of a watched pipeline start with its plan. Others start as before."""
     iterator: Any = sys.modules[_PROCESSES].ProcessPrefetchDatasetIterator
     start = iterator.start_prefetch
 

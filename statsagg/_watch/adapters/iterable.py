@@ -1,4 +1,4 @@
-"""The adapter for any iterable. It is seen from the outside, unless its library is known."""
+"""The adapter for any iterable. Unless its library is known, only the loop's side is measured."""
 
 from __future__ import annotations
 
@@ -32,9 +32,10 @@ _INSIDES = {
     "datasets": "statsagg._watch.adapters.bare_stream",
     "webdataset": "statsagg._watch.adapters.bare_stream",
 }
-"""Modules whose `begin(iterable, watched)` gives an epoch if it can see inside, and else None.
+"""The adapters that can see inside an iterable, each under its library's module.
 
-Each is under the module that a job has imported if it can have a use for it.
+One is tried only if the job has imported that module. Its `begin(iterable, watched)` returns an
+epoch, or None for another library's object.
 """
 
 
@@ -122,11 +123,12 @@ def _from_outside(iterable: Any, watched: Watched, *notes: str) -> Epoch:
         shape, attributes = iterable.gi_code, inspect.getgeneratorlocals(iterable)
     else:
         shape, attributes = type(iterable).__qualname__, attributes_of(iterable)  # type: ignore[assignment]
-    values = plain_values(attributes, None)  # Of which an integer may number the epoch.
+    values = plain_values(attributes, None)
+    # An integer may only number the epoch, so a new one is no change to the pipeline.
     look = Look(shape, frozenset(pair for pair in values if type(pair[1]) is not int))
     scope = watched.begin_epoch(Pipeline(), look)
     for note in notes:
         scope.note(note, warn=False)
-    # Its functions run out of step with the loop's start-up.
+    # A `stage` may run ahead on another thread, so none of its calls is set aside as start-up.
     of_functions = replace(scope, bare_functions=True, phase=Phase(starting=False))
     return Epoch(Meter(scope, shown=True), Presence(of_functions), scope)

@@ -39,39 +39,40 @@ def begin(pipeline: Any, watched: Watched) -> Epoch | None:
 
 def _visit(node: Any, layout: Layout, settings: dict[str, Setting]) -> None:
     """Adds its stages after those of its sources."""
-    survey, held, is_mapper = layout.survey, attributes_of(node), is_a(node, _MAP, "ParallelMapper")
-    outside, count = (survey.group, survey.pool), int(node.num_workers) if is_mapper else 0
-
-    def run_by(name: str, *description: Any) -> Group:
-        layout.run_by(Group(unique(name, {each.name for each in layout.groups}), *description))
-        return layout.groups[-1]
-
-    if count or is_a(node, _NODES, "Prefetcher") or is_a(node, _NODES, "PinMemory"):
-        run_by("reader")
+    held, is_mapper = attributes_of(node), is_a(node, _MAP, "ParallelMapper")
     sources = [*held.get("source_nodes", {}).values(), held.get("source")]
     if is_mapper and node.prebatch:
         sources = [node.source.source]
-    for source in sources:
-        if is_a(source, _NODES, "BaseNode"):
-            _visit(source, layout, settings)
-    if stream := stream_of(held.get("iterable")):
-        for function, role in stream.functions:
-            survey.add(function, role)
-    survey.group, survey.pool = outside
+    prefetches = is_a(node, _NODES, "Prefetcher") or is_a(node, _NODES, "PinMemory")
+    with layout.branch():
+        if prefetches or (is_mapper and node.num_workers):
+            layout.run_by(Group("reader"))
+        for source in sources:
+            if is_a(source, _NODES, "BaseNode"):
+                _visit(source, layout, settings)
+        if stream := stream_of(held.get("iterable")):
+            for function, role in stream.functions:
+                layout.survey.add(function, role)
     if is_mapper:
-        in_processes = bool(count) and node.method == "process"
-        lanes = min(count, node.max_concurrent or count)
-        setting = _ON_OFFER if not count else _CAPPED if node.max_concurrent else _WORKERS
-        group = run_by("workers" if in_processes else "threads", lanes, in_processes, setting)
-        if in_processes:
-            layout.send(node.source, group)
-        if count:
-            settings[unique(_WORKERS, settings)] = count
-        _add_function(node.map_fn, layout)
-        survey.group, survey.pool = outside
+        _add_mapper(node, layout, settings)
     elif is_a(node, _NODES, "Batcher"):
         settings["batch_size"] = int(node.batch_size)
-    survey.add(held.get("filter_fn"), Role.FILTER)
+    layout.survey.add(held.get("filter_fn"), Role.FILTER)
+
+
+def _add_mapper(mapper: Any, layout: Layout, settings: dict[str, Setting]) -> None:
+    count = int(mapper.num_workers)
+    in_processes = bool(count) and mapper.method == "process"
+    at_once = min(count, mapper.max_concurrent or count)
+    setting = _ON_OFFER if not count else _CAPPED if mapper.max_concurrent else _WORKERS
+    with layout.branch():
+        name = "workers" if in_processes else "threads"
+        group = layout.run_by(Group(name, at_once, in_processes, setting))
+        if in_processes:
+            layout.send(mapper.source, group)
+        _add_function(mapper.map_fn, layout)
+    if count:
+        settings[unique(_WORKERS, settings)] = count
 
 
 def _add_function(function: Any, layout: Layout) -> None:
@@ -80,7 +81,7 @@ def _add_function(function: Any, layout: Layout) -> None:
 
 
 class _InWorker:
-    """Only the worker's loop ever sees this."""
+    """Stands in for a mapper's function in a worker process, to start recording there."""
 
     def __init__(self, function: Any, plan: WorkerPlan) -> None:
         self._function, self._plan = function, plan
@@ -92,7 +93,7 @@ class _InWorker:
 
 @functools.cache
 def _plan_workers() -> None:
-    """From now on. The workers of a pipeline that is not watched start as ever."""
+    """Has each worker of a watched pipeline start with its plan. Others start as before."""
     iterator: Any = sys.modules[_MAP]._ParallelMapperIter
     initialize = iterator.__init__
     signature = inspect.signature(initialize)

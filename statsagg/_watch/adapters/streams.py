@@ -16,14 +16,14 @@ _WEBDATASET_ROLES = {
     "_select": Role.FILTER,
     "_batched": Role.COLLATE,
 }
-"""Its filters that call what they are given for each sample."""
+"""WebDataset's steps that call the user's function for each sample, by their names."""
 
 
 class Stream(NamedTuple):
     functions: list[tuple[Any, Role]]
-    """From the source on."""
+    """The user's functions, in the order in which an element passes them."""
     shards: int | None
-    """How many workers can each have a share, if that is known."""
+    """Into how many parts it can be split, if that is known. Further workers get nothing."""
     shards_setting: str
     shuffle_buffer: int = 0
     uses_threads: bool = False
@@ -39,6 +39,7 @@ class Stream(NamedTuple):
 
 
 def stream_of(dataset: object) -> Stream | None:
+    """None if it is neither library's. Raises `Unseen` for a version that we do not know."""
     if is_a(dataset, "datasets.iterable_dataset", "IterableDataset"):
         with knowing("datasets", (3,), (6,)):
             return _hugging_face(dataset)
@@ -49,7 +50,7 @@ def stream_of(dataset: object) -> Stream | None:
 
 
 def is_a(value: object, module: str, name: str) -> bool:
-    """Without importing the module, or running the value's code."""
+    """Like `isinstance`, but it imports nothing and runs none of the value's code."""
     return issubclass(type(value), getattr(sys.modules.get(module), name, ()))
 
 

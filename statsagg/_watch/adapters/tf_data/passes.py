@@ -37,7 +37,7 @@ _by_key: weakref.WeakValueDictionary[int, Pass] = weakref.WeakValueDictionary()
 
 
 class Pass:
-    """Its epoch begins with its first use, as Keras makes iterators that it never reads."""
+    """One iterator's epoch. It begins with the first fetch, as Keras never reads some iterators."""
 
     def __init__(self, watched: Watched, look: Look, opening_secs: float) -> None:
         self.key = next(_keys)
@@ -90,13 +90,13 @@ class Pass:
 
 
 def report(key: Any, wait_secs: Any, size: Any, arrived: Any, may_overlap: Any) -> None:
-    """A graph calls this after each fetch. Told beforehand, we would never hear of a failure."""
+    """A graph calls this after each fetch, and not before: a fetch that fails would never end."""
     if arrived and (found := _by_key.get(int(key))) is not None:
         found._fuse.run(found._replay, float(wait_secs), int(size), bool(may_overlap))
 
 
 def note(watched: Watched, text: str) -> None:
-    """For a use that no epoch sees."""
+    """Adds a note to the report, from outside any epoch."""
     if not machine.watching_is_off():
         Scope(watched.aggregator, watched.name, watched.prefix).note(text)
 
