@@ -188,7 +188,10 @@ def test_native_pools_count_only_if_they_run(pool_cpu_secs, cause):
 
 
 def test_workers_pinned_to_one_core():
-    options = {"group": {"stretch": 2.0}, "health": dict.fromkeys((0, 1), Health(affinity=[3]))}
+    options = {
+        "group": {"queueing_factor": 2.0},
+        "health": dict.fromkeys((0, 1), Health(affinity=[3])),
+    }
     model = loader(stage("fetch", 0.04, cpu=0.02), wait=0.018, **options)
     assert top(model, "shared_core").gain == pytest.approx(2)
 

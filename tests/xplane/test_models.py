@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from statsagg._diagnosis.model import CONSUMER
 from statsagg._diagnosis.sources.from_profile import models_from_profiles
 from statsagg._diagnosis.sources.profile.calls import Call
 from statsagg._diagnosis.sources.profile.spans import Spans
+from statsagg._schema.description import CONSUMER
 
 DATA = Path(__file__).parent.parent / "data" / "xplane"
 
