@@ -174,7 +174,7 @@ class Pusher:
         if self._requests or self._stopping or self._period_secs == 0:
             return 0.0
         slices = 1 + self._cpu_secs / pace.SLICE_SECS
-        return min(_REST_SECS, (self._period_secs or _LONGEST_SECS) / 2 / slices)
+        return min(_REST_SECS, (self._period_secs or _LONGEST_SECS) / 2 / slices) / turns.hurry()
 
     def _period(self, age_secs: float, cpu_secs: float) -> float:
         affordable = max(cpu_secs / _MOST_CPU_SHARE, min(cpu_secs / _CPU_SHARE, age_secs))

@@ -4,8 +4,10 @@ Each turn has a short-lived thread of its own, so that a blocked writer holds up
 """
 
 import functools
+import math
 import os
 import threading
+from collections import deque
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from time import monotonic
@@ -29,6 +31,9 @@ class Writer(Protocol):
 class _Turns:
     def __init__(self) -> None:
         self.wakeups: SimpleQueue[None] = SimpleQueue()
+        self.is_urged = False
+        self.queue: deque[Writer] = deque()
+        """Those that are due, and wait for the present turn to end."""
         self._writers: list[Writer] = []
         self._writing: set[Writer] = set()
         self._lock = threading.RLock()
@@ -51,18 +56,21 @@ class _Turns:
 
     def _give_turns(self) -> float | None:
         """When the next is due, or None if the last writer has finished."""
-        for writer in list(self._writers):
-            if writer not in self._writing and not writer.finished and writer.due() <= monotonic():
-                self._writing.add(writer)
-                try:
-                    threads.start(functools.partial(self._turn, writer), _NAME).join(_TURN_SECS)
-                except RuntimeError:  # No thread to spare, or Python is exiting.
-                    self._turn(writer)
+        self.is_urged, now = False, monotonic()
+        idle = [each for each in self._writers if each not in self._writing and not each.finished]
+        due = {writer: when for writer in idle if (when := writer.due()) <= now}
+        self.queue.extend(sorted(due, key=due.__getitem__))
+        while self.queue:
+            self._writing.add(writer := self.queue.popleft())
+            try:
+                threads.start(functools.partial(self._turn, writer), _NAME).join(_TURN_SECS)
+            except RuntimeError:  # No thread to spare, or Python is exiting.
+                self._turn(writer)
         with self._lock:
             self._writers = [writer for writer in self._writers if not writer.finished]
             self._running = bool(self._writers)
             waiting = (writer.due() for writer in self._writers if writer not in self._writing)
-            return min(waiting, default=float("inf")) if self._running else None
+            return min(waiting, default=math.inf) if self._running else None
 
     def _turn(self, writer: Writer) -> None:
         try:
@@ -80,8 +88,14 @@ def join(writer: Writer) -> None:
 
 
 def wake() -> None:
-    """Have the writers asked again. Safe from garbage collection and from signal handlers."""
+    """Somebody waits for a write. Safe from garbage collection and from signal handlers."""
+    _turns.is_urged = True
     _turns.wakeups.put(None)
+
+
+def hurry() -> float:
+    """How many times shorter a turn's rests must be, so that it holds up no other for long."""
+    return math.inf if _turns.is_urged else 1 + len(_turns.queue)
 
 
 def is_writing_thread() -> bool:

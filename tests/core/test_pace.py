@@ -1,5 +1,6 @@
 """Background work in slices, and how often a costly write comes."""
 
+import threading
 import types
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,7 +8,7 @@ import pytest
 
 import statsagg as sa
 from statsagg._core import pace
-from statsagg._push import pusher
+from statsagg._push import pusher, turns
 
 
 @pytest.fixture
@@ -45,6 +46,34 @@ def test_a_flush_never_rests(tmp_path, monkeypatch, log):
         aggregator.add_scalar("loss", 1.0)
         aggregator.flush()
     assert log == []
+
+
+class Writer:
+    def __init__(self, due, act):
+        self.finished, self.due, self._act = False, lambda: due, act
+
+    def take_turn(self):
+        self._act()
+        self.finished = True
+
+
+def test_turns_go_by_urgency_and_rest_less_while_others_wait(monkeypatch):
+    monkeypatch.setattr(turns, "_turns", own := turns._Turns())
+    monkeypatch.setattr(turns, "_TURN_SECS", 60)
+    seen, done = [], threading.Event()
+
+    def noting(name):
+        return lambda: seen.append((name, turns.hurry()))
+
+    def ask_for_a_flush():
+        turns.wake()
+        noting("urged")()
+        done.set()
+
+    own._writers += [Writer(2.0, noting("late")), Writer(3.0, ask_for_a_flush)]
+    turns.join(Writer(0.0, noting("awaited")))
+    assert done.wait(60)
+    assert seen == [("awaited", 3), ("late", 2), ("urged", float("inf"))]
 
 
 @pytest.mark.parametrize(
