@@ -15,7 +15,7 @@ from statsagg._dataset.graph import Node
 from statsagg._dataset.sequential import attempt
 from statsagg._dataset.site import Site
 from statsagg._dataset.stop import Stop, Stopped
-from statsagg._probes.timer import Utilization
+from statsagg._probes.utilization import Utilization
 
 
 class _Stream(Protocol):

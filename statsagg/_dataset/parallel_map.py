@@ -13,7 +13,8 @@ from statsagg._dataset.failure import END, Elements, Failure
 from statsagg._dataset.sequential import in_batches
 from statsagg._dataset.site import Site, untimed
 from statsagg._dataset.stop import Stop, Stopped
-from statsagg._probes.timer import Timer, Utilization
+from statsagg._probes.timer import Timer
+from statsagg._probes.utilization import Utilization
 
 
 class _Pool:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import math
 import operator
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from statsagg._core import clock, tags
+from statsagg._core import tags
 from statsagg._core.recorders import DISCARD, Recorder, Samples
 from statsagg._core.series import Kind
 from statsagg._probes.contention import sample_core_queue
@@ -30,7 +30,6 @@ _T = TypeVar("_T")
 # fall in step with batches.
 _INTERVALS = ((127, 10e-6, 2000), (31, 100e-6, 400), (11, 0.0, 50))
 _QUICK_SECS, _LONGEST_GAP_SECS = 100e-6, 1.0
-_RECENT_SECS = 10
 # Rare long calls can be most of a stage, and sampling would miss them. After one, so many
 # are read, until the others have taken so many times as long.
 _LONG_SECS, _TIMES_THE_USUAL, _ALERT_CALLS = 0.01, 10, 2000
@@ -90,6 +89,7 @@ class Timer:
         self._samples: Samples = DISCARD
         self._slots: Iterator[int] = iter(())
         self._nested_secs = self._sampled_secs = self._cpu_at = self._alert_until = 0.0
+        self._rare_secs = _LONG_SECS
         self._countdown = self._interval = 1
         self._alert_calls = self._calls = 0
 
@@ -128,13 +128,15 @@ class Timer:
                     self.total_secs += elapsed
                     if outer is not None:
                         outer._nested_secs += elapsed
-                    for slot in (
-                        self._slots if elapsed < _LONG_SECS and not self._nested_secs else ()
-                    ):
+                    for slot in self._slots:
                         self._samples[slot] = elapsed
                         break
                     else:
-                        self._record(elapsed)
+                        self._add_after_folding(elapsed)
+                    if self._nested_secs:
+                        self._nested.add(self._nested_secs)
+                    if elapsed > self._rare_secs:
+                        self._become_alert(elapsed)
             except Exception as error:
                 self._durations = self._nested = DISCARD
                 self._fuse.blow(error)
@@ -148,33 +150,50 @@ class Timer:
         return self.call(operator.getitem, (source, index))
 
     def items(self, source: Any, indices: Iterable[Any], last_item: Recorder) -> list[Any]:
-        """The same for each index, at a third of the cost. An item in memory takes only 5 µs."""
-        thread, now, found = running.thread, self._now, []
-        is_outermost, is_followed = thread.timer is None, last_item is not DISCARD
-        cells, free = last_item.open()
-        cell = next(free)
-        for index in indices:
-            is_usual = self._countdown > 1 and type(index) is int and 0 <= index < _EXACT
-            if not (is_usual and is_outermost):
-                found.append(self.item(source, index, last_item))
-                continue
-            if is_followed:
-                cells[cell] = index
-            self._countdown -= 1
-            thread.item, thread.usual_secs, thread.timer = index, self.usual_secs, self
-            thread.started = start = now()
-            try:
-                found.append(source[index])
-            finally:
-                elapsed = now() - start
-                thread.timer = None
-                self.total_secs += elapsed
-                for slot in self._slots if elapsed < _LONG_SECS and not self._nested_secs else ():
-                    self._samples[slot] = elapsed
-                    break
-                else:
-                    self._fuse.run(self._record, elapsed)
+        """The same for each index, at a quarter of the cost. An item in memory takes only 5 µs."""
+        if running.thread.timer is not None or not _are_plain(indices):
+            return [self.item(source, index, last_item) for index in indices]
+        found: list[Any] = []
+        remaining = iter(indices)
+        for index in remaining:
+            found.append(self.item(source, index, last_item))
+            if self._countdown > 1:
+                self._fetch_until_a_sample(source, remaining, last_item, found.append)
         return found
+
+    def _fetch_until_a_sample(
+        self, source: Any, indices: Iterator[int], last_item: Recorder, keep: Callable[[Any], None]
+    ) -> None:
+        """One clock read ends a call and begins the next."""
+        thread, now, calls = running.thread, self._now, 0
+        cells, free = ([0.0], iter([0])) if last_item is DISCARD else last_item.open()
+        cell = next(free)
+        began = start = now()
+        try:
+            thread.timer = self
+            for index in islice(indices, self._countdown - 1):
+                thread.item = cells[cell] = index
+                thread.started = start
+                try:
+                    keep(source[index])
+                finally:
+                    end = now()
+                    elapsed, start, calls = end - start, end, calls + 1
+                    for slot in self._slots:
+                        self._samples[slot] = elapsed
+                        break
+                    else:
+                        self._fuse.run(self._add_after_folding, elapsed)
+                    if self._nested_secs:
+                        self._fuse.run(self._nested.add, self._nested_secs)
+                        self._nested_secs = 0.0
+                if elapsed > self._rare_secs:
+                    self._fuse.run(self._become_alert, elapsed)
+                    break
+        finally:
+            thread.timer = None
+            self.total_secs += start - began
+            self._countdown -= calls
 
     def add(self, elapsed: float, cpu_secs: float, starting: bool) -> None:
         """Record a call that was measured elsewhere."""
@@ -183,26 +202,16 @@ class Timer:
         self._durations.add(elapsed)
         self._cpu.add(cpu_secs)
 
-    def _record(self, elapsed: float) -> None:
-        """A call that needs more than a store into the next slot."""
-        nested_secs, self._nested_secs = self._nested_secs, 0.0
-        for slot in self._slots:
-            self._samples[slot] = elapsed
-            break
-        else:
-            self._samples, self._slots = self._durations.open()
-            self._durations.add(elapsed)
-        if nested_secs:
-            self._nested.add(nested_secs)
-        is_rare = elapsed > _TIMES_THE_USUAL * self.usual_secs or self._calls <= 1
-        # One that only slept, or queued for a core, has no CPU time to miss.
-        if elapsed > _LONG_SECS and is_rare and self._cpu_since_sample() > _LONG_SECS / 2:
+    def _add_after_folding(self, elapsed: float) -> None:
+        self._samples, self._slots = self._durations.open()
+        self._durations.add(elapsed)
+
+    def _become_alert(self, elapsed: float) -> None:
+        """Not after a call that only slept, or queued for a core: it has no CPU time to miss."""
+        if self.scope.clock.thread_cpu() - self._cpu_at > _LONG_SECS / 2:
             self._countdown = self._interval = 1
             self._alert_calls = _ALERT_CALLS
             self._alert_until = self.total_secs + _TIMES_THE_USUAL * elapsed
-
-    def _cpu_since_sample(self) -> float:
-        return self.scope.clock.thread_cpu() - self._cpu_at
 
     def _begin_sample(self) -> float:
         if self._starting is not self.scope.phase.starting:
@@ -233,6 +242,8 @@ class Timer:
         self._countdown = self._interval = self._next_interval(since_last / behind)
         was_quick = self.usual_secs < _QUICK_SECS
         self.usual_secs = updated_usual(self.usual_secs, since_last / behind)
+        if self._calls > 1:
+            self._rare_secs = max(_LONG_SECS, _TIMES_THE_USUAL * self.usual_secs)
         each = cpu_secs if self._coarse else min(cpu_secs, elapsed)
         if behind > 1 and was_quick and not self._coarse:  # Reading is much of such a sample.
             each = min(each, since_last / behind)
@@ -261,25 +272,12 @@ def as_item(index: Any) -> int | None:
     return int(index) if type(index) in _INTEGERS and abs(index) < _EXACT else None
 
 
+def _are_plain(indices: Any) -> bool:
+    """Whether each can be stored as it is."""
+    are_integers = type(indices) is list and set(map(type, indices)) == {int}
+    return are_integers and sum(map(abs, indices)) < _EXACT
+
+
 def updated_usual(usual_secs: float, secs: float) -> float:
     """A running mean that one stall hardly moves."""
     return usual_secs + (min(secs, 3 * usual_secs) - usual_secs) / 4 if usual_secs else secs
-
-
-class Utilization:
-    """Busy time over available time, weighted towards the last seconds."""
-
-    def __init__(self, recorder: Recorder, lanes: int = 1) -> None:
-        self._recorder, self._lanes, self._now = recorder, lanes, clock.current().now
-        self._updated, self._seen_busy = self._now(), 0.0
-        self._busy = self._available = 0.0
-
-    def update(self, busy_secs: float) -> None:
-        """`busy_secs` is a running total."""
-        now = self._now()
-        decay = math.exp((self._updated - now) / _RECENT_SECS)
-        self._busy = self._busy * decay + busy_secs - self._seen_busy
-        self._available = self._available * decay + (now - self._updated) * self._lanes
-        self._updated, self._seen_busy = now, busy_secs
-        if self._available:
-            self._recorder.add(min(1.0, self._busy / self._available))

@@ -3,6 +3,9 @@
 from collections import defaultdict
 from typing import NamedTuple
 
+WAITING_MODULES = ("threading.", "queue.", "concurrent.", "multiprocessing.")
+"""A thread that is inside one of these waits for another's work."""
+
 
 class Line(NamedTuple):
     file: str = ""

@@ -23,10 +23,10 @@ from statsagg._probes.pipeline import Watched
 from statsagg._probes.presence import Presence
 from statsagg._probes.scope import Phase, Scope
 from statsagg._schema.description import CONSUMER, Group, Pipeline, Stage, Starting
+from statsagg._schema.samples import WAITING_MODULES
 from statsagg._watch.epoch import Epoch
 from statsagg._watch.survey import Survey
 
-_WAITING = ("threading.", "queue.", "concurrent.", "multiprocessing.")
 _crews: weakref.WeakValueDictionary[int, Crew] = weakref.WeakValueDictionary()
 _of_this_worker: list[Crew] = []
 
@@ -91,7 +91,7 @@ class Crew(Presence):
         return super().run(function, *args)
 
     def is_idle(self, functions: Iterable[str]) -> bool:
-        return any(name.startswith(_WAITING) for name in functions)
+        return any(name.startswith(WAITING_MODULES) for name in functions)
 
     def close(self) -> None:
         super().close()

@@ -64,6 +64,7 @@ def test_a_stage_passes_for_its_object(aggregator):
     assert calls(aggregator) == {"Add": 2}
 
 
+@pytest.mark.usefixtures("simulated")
 def test_times_failures_and_recursion(aggregator):
     @sa.stage(aggregator=aggregator)
     def countdown(number):
@@ -73,7 +74,7 @@ def test_times_failures_and_recursion(aggregator):
     with pytest.raises(ZeroDivisionError):
         countdown(2)
     assert calls(aggregator) == {"countdown": 1}
-    assert secs(aggregator, "countdown::execution_time") >= 0.03
+    assert secs(aggregator, "countdown::execution_time") == near(0.03)
 
 
 def test_staging_twice_times_once(aggregator):

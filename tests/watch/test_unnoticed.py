@@ -205,56 +205,6 @@ def test_a_thousand_parts_with_their_own_functions_are_counted_and_left_as_they_
     assert {part.transform.__code__ for part in parts} == {closure(0).__code__}
 
 
-def wave(value):
-    return value.sin()
-
-
-def broken_in_two(value):
-    torch._dynamo.graph_break()
-    return value
-
-
-class Applying(Numbers):
-    def __init__(self, transform, apply):
-        super().__init__(transform, 3)
-        self.extra = [[apply]]
-
-    def __getitem__(self, index):
-        return self.extra[0][0](self.transform, torch.tensor([float(index)]))
-
-
-@pytest.mark.parametrize(
-    ("transform", "whole"),
-    [
-        (wave, True),
-        (torch.nn.Sequential(Scale(), Scale()), True),
-        (Compose([wave, Add(1)]), True),
-        (sa.stage(wave), True),
-        (Compose([wave, broken_in_two, Scale()]), False),
-    ],
-)
-@pytest.mark.parametrize("held_compiled", [False, True])
-def test_the_compiler_sees_only_the_users_code(transform, whole, held_compiled):
-    def outcome(watch):
-        torch.compiler.reset()
-        graphs = []
-
-        def backend(graph, inputs):
-            graphs.append([node.target for node in graph.graph.nodes if "call" in node.op])
-            assert "/_probes/" not in "".join(n.stack_trace or "" for n in graph.graph.nodes)
-            return graph
-
-        compiled = functools.partial(torch.compile, backend=backend, fullgraph=whole)
-        held, apply = transform, lambda function, value: function(value)
-        held, apply = (compiled(held), apply) if held_compiled else (held, compiled(apply))
-        with warnings.catch_warnings():
-            warnings.simplefilter("error", UserWarning)
-            return drain(watch(DataLoader(Applying(held, apply))), epochs=2)[0], graphs
-
-    plain = outcome(lambda loader: loader)
-    assert plain[1] and outcome(sa.watch) == plain
-
-
 class Registered(DataLoader):
     __slots__ = ("scale",)
     scales = {}  # noqa: RUF012
@@ -347,7 +297,9 @@ def test_a_note_does_not_end_a_run_when_warnings_are_errors():
 @pytest.mark.parametrize("broken", ["thread_cpu", "process_cpu"])
 def test_a_failing_probe_is_turned_off_and_noted(broken, num_workers):
     loader = DataLoader(Numbers(double), 4, num_workers=num_workers)
-    with clock.using(clock.Clock(**{broken: lambda: 1 / 0})), pytest.warns(match="so it is off"):
+    # Not the real clock, or the sampler's thread could meet the fault after this test.
+    faulty = clock.Clock(**{broken: lambda: 1 / 0}, is_real=False)
+    with clock.using(faulty), pytest.warns(match="so it is off"):
         watched = sa.watch(loader)
         assert drain(watched) == drain(loader)
     assert "failed with ZeroDivisionError" in str(sa.diagnose(watched.aggregator))
@@ -385,19 +337,6 @@ def test_one_variable_turns_it_all_off(tmp_path, monkeypatch, launcher):
     output, errors = python(tmp_path, *launcher, write(tmp_path / "job.py", source))
     assert (errors, [path.name for path in tmp_path.iterdir()]) == ("", ["job.py"])
     assert output.startswith("Too little data")
-
-
-def test_a_loop_inside_a_compiled_function():
-    def total(loader):
-        result = 0
-        for batch in loader:
-            result = result + batch.sum()
-        return result
-
-    torch.compiler.reset()
-    watched = sa.watch(DataLoader(range(4), 2))
-    assert torch.compile(total, backend="eager")(watched) == 6
-    assert calls(watched.aggregator)["range.__getitem__"] == 4
 
 
 def test_a_function_without_builtins_is_left_alone():

@@ -19,11 +19,10 @@ from statsagg._diagnosis.rules.sampled import (
 )
 from statsagg._diagnosis.throughput import Change
 from statsagg._schema.description import Role
-from statsagg._schema.samples import Site
+from statsagg._schema.samples import WAITING_MODULES, Site
 
 _DOMINANT = 0.35  # Of its stage, for one line to be named alone.
 _LIBRARY_DISCOUNT = 0.7  # Decoding and the like can seldom be halved, where one's own loop can.
-_WAITS_FOR_ANOTHER = re.compile(r"^(queue|threading|concurrent|multiprocessing)\.|\._get_data$")
 _SERIAL = {
     Role.SOURCE: "Read several files at once, with interleave(..., num_parallel_calls=N).",
     Role.INTERLEAVE: "Move the work of its function into a parallel map, or the inner dataset.",
@@ -169,5 +168,9 @@ def _plain_fix(case: Case, stage: StageModel | None, gain: float, halved: float)
 
 def _waits_for_another(sites: Mapping[Site, float]) -> bool:
     """Then the line is only where the loop waits, and the work is elsewhere."""
-    waiting = (t for site, t in sites.items() if any(map(_WAITS_FOR_ANOTHER.search, site.path)))
+    waiting = (t for site, t in sites.items() if any(map(_is_a_wait, site.path)))
     return 2 * sum(waiting) > sum(sites.values())
+
+
+def _is_a_wait(function: str) -> bool:
+    return function.startswith(WAITING_MODULES) or function.endswith("._get_data")

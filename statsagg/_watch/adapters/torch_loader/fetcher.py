@@ -24,6 +24,7 @@ from statsagg._probes.timer import Timer, running
 from statsagg._schema.description import CONSUMER, Starting
 from statsagg._watch.adapters.torch_loader import worker
 from statsagg._watch.adapters.torch_loader.handover import WORKERS
+from statsagg._watch.adapters.torch_loader.intercept import intercept
 from statsagg._watch.adapters.torch_loader.survey import LoaderSurvey
 from statsagg._watch.adapters.torch_loader.worker import Worker
 from statsagg._watch.proxy import Proxy
@@ -48,7 +49,7 @@ class Plan:
         survey: LoaderSurvey | None,
         made_at: float,
     ) -> None:
-        _time_fetchers()
+        intercept(_DatasetKind, "create_fetcher", _create_fetcher)
         self.collate, self.scope, self.address, self.survey = collate, scope, address, survey
         self.pid = os.getpid() if survey else None
         self.worker: Worker | None = None
@@ -61,20 +62,16 @@ class Plan:
         return Plan, (self.collate, self.scope, self.address, None, self.made_at)
 
 
-@functools.cache
-def _time_fetchers() -> None:
-    create: Any = _DatasetKind.create_fetcher
-
-    def create_fetcher(kind: int, dataset: Any, batched: bool, collate: Any, *rest: Any) -> Any:
-        plan = collate if type(collate) is Plan else None
-        make = functools.partial(create, kind, dataset, batched, plan.collate if plan else collate)
-        # Some loaders run workers as threads, and those would hand a parcel to the user.
-        if plan is None or (plan.address and plan.pid == os.getpid()):
-            return make(*rest)
-        batches = Fuse(plan.scope, "the stages").run(_Batches, plan, dataset, batched)
-        return _TimedFetcher(batches.open(make, *rest), batches) if batches else make(*rest)
-
-    _DatasetKind.create_fetcher = staticmethod(create_fetcher)  # type: ignore[method-assign]
+def _create_fetcher(
+    create: Any, kind: int, dataset: Any, batched: bool, collate: Any, *rest: Any
+) -> Any:
+    plan = collate if type(collate) is Plan else None
+    make = functools.partial(create, kind, dataset, batched, plan.collate if plan else collate)
+    # Some loaders run workers as threads, and those would hand a parcel to the user.
+    if plan is None or (plan.address and plan.pid == os.getpid()):
+        return make(*rest)
+    batches = Fuse(plan.scope, "the stages").run(_Batches, plan, dataset, batched)
+    return _TimedFetcher(batches.open(make, *rest), batches) if batches else make(*rest)
 
 
 def time_from_now_on(fetcher: Any, plan: Plan) -> None:

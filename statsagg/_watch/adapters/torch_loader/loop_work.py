@@ -1,6 +1,5 @@
 """Times what PyTorch does for each batch in the consumer's process: sampling, and pinning."""
 
-import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +15,7 @@ from statsagg._probes.scope import Scope
 from statsagg._probes.timer import Timer
 from statsagg._schema.description import Role, Stage
 from statsagg._watch.adapters.torch_loader import handover
+from statsagg._watch.adapters.torch_loader.intercept import intercept
 from statsagg._watch.adapters.torch_loader.latecomers import Latecomer
 from statsagg._watch.callables import use_of
 
@@ -46,33 +46,25 @@ class LoopWork:
         )
 
 
-@functools.cache
 def time_sampling(find: Finder) -> None:
     """From now on, for the iterators of the pass that `find` knows of."""
-    base: Any = dataloader._BaseDataLoaderIter
-    untimed = base._next_index
-
-    @functools.wraps(untimed)
-    def next_index(iterator: Any) -> Any:
-        work = find()
-        if work is None or work.dataset is not iterator._dataset:
-            return untimed(iterator)
-        index = work.sampling.call(untimed, (iterator,))
-        rider = work.fuse.run(work.latecomer.rider_for, iterator, index)
-        return index if rider is None else rider
-
-    base._next_index = next_index
+    intercept(dataloader._BaseDataLoaderIter, "_next_index", _next_index, find)
 
 
-@functools.cache
 def time_pinning(find: Finder) -> None:
-    module: Any = _utils.pin_memory
-    untimed = module.pin_memory
+    intercept(_utils.pin_memory, "pin_memory", _pin_memory, find)
 
-    @functools.wraps(untimed)
-    def pin_memory(*args: Any, **keywords: Any) -> Any:
-        if (work := find()) is not None:
-            return work.pinning.call(untimed, args, keywords)
-        return handover.pin_on_this_thread(untimed, args, keywords)
 
-    module.pin_memory = pin_memory
+def _next_index(find: Finder, untimed: Any, iterator: Any) -> Any:
+    work = find()
+    if work is None or work.dataset is not iterator._dataset:
+        return untimed(iterator)
+    index = work.sampling.call(untimed, (iterator,))
+    rider = work.fuse.run(work.latecomer.rider_for, iterator, index)
+    return index if rider is None else rider
+
+
+def _pin_memory(find: Finder, untimed: Any, /, *args: Any, **keywords: Any) -> Any:
+    if (work := find()) is not None:
+        return work.pinning.call(untimed, args, keywords)
+    return handover.pin_on_this_thread(untimed, args, keywords)

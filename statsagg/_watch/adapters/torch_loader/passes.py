@@ -32,9 +32,11 @@ from statsagg._probes.presence import Presence
 from statsagg._probes.scope import Scope
 from statsagg._probes.timer import running
 from statsagg._schema.description import CONSUMER, Group, Pipeline, Setting, Starting
+from statsagg._schema.samples import WAITING_MODULES
 from statsagg._watch.adapters.torch_loader import loop_work, wrapping
 from statsagg._watch.adapters.torch_loader.fetcher import Fetching, Plan
 from statsagg._watch.adapters.torch_loader.handover import WORKERS, Receiver
+from statsagg._watch.adapters.torch_loader.intercept import intercept
 from statsagg._watch.adapters.torch_loader.latecomers import ITERATORS, Latecomer
 from statsagg._watch.adapters.torch_loader.survey import LoaderSurvey
 from statsagg._watch.epoch import Epoch
@@ -43,7 +45,7 @@ from statsagg_writers import warn
 _UNSEEN_WORKERS = (
     "Its workers are threads, or are run in a way of its own, so the stages in them are not timed."
 )
-_WAITING = (*ITERATORS, "queue.", "threading.")
+_WAITING = (*ITERATORS, *WAITING_MODULES)
 _REBUILT = (
     "statsagg: the watched loader {!r} was rebuilt as a new DataLoader, whose waits are not timed. "
     "Call statsagg.watch() on the loader that the loop iterates, for example on what "
@@ -98,8 +100,6 @@ class _Pass(Presence):
     def _wrap(self, wrapper: object, engine: Any, survey: LoaderSurvey) -> wrapping.Wrapping:
         _by_engine[id(engine)] = self
         wrapping.time_draws(_current_wrapping)
-        if "accelerate.data_loader" in sys.modules:
-            wrapping.count_copies_as_steps(_current_wrapping)
         taken = [stage.name for stage in survey.stages]
         found = wrapping.Wrapping(wrapper, engine.dataset, self.scope, self.receiver, taken)
         self.routes = self.routes | found.hooks.routes
@@ -224,7 +224,7 @@ def begin(loader: Any, watched: Watched, wrapper: object = None) -> Epoch | None
     if wrapper is None and inspect.isgeneratorfunction(inspect.unwrap(type(loader).__iter__)):
         wrapper = loader  # Its own `__iter__` stands between PyTorch's iterator and the loop.
     presence = _Pass(engine_of(loader), watched, wrapper)
-    # More lanes would be processes here, so the GIL does not come into it.
+    # More workers would be processes here, so the GIL does not come into it.
     startup = presence.workers or 1
     meter = Meter(presence.scope, shown=True, startup_elements=startup, probe_gil=False)
     if presence.wrapping is not None:
@@ -247,28 +247,24 @@ def _describe(engine: Any, survey: LoaderSurvey, watched: Watched) -> Scope:
     return scope
 
 
-@functools.cache
 def _plan_iterators() -> None:
-    """From now on. An iterator that is made outside a watched pass is left as it is."""
-    base: Any = dataloader._BaseDataLoaderIter
-    initialize = base.__init__
+    intercept(dataloader._BaseDataLoaderIter, "__init__", _initialize_with_a_plan)
 
-    @functools.wraps(initialize)
-    def planning(iterator: Any, loader: Any) -> None:
-        initialize(iterator, loader)
-        thread = running.thread
-        is_helper = (
-            thread.presence is None and threading.current_thread() is not threading.main_thread()
-        )
-        current = _by_engine.get(id(loader)) if is_helper else thread.presence
-        if type(current) is _Pass and current.is_open and current.dataset is loader.dataset:
-            current.iterator = weakref.ref(iterator)
-            iterator._collate_fn = current.plan_for(iterator)
-        elif (known := _taken_apart.get(id(loader.dataset))) and known[1]() is not loader:
-            _taken_apart.pop(id(loader.dataset), None)
-            warn(_REBUILT.format(known[2]))
 
-    base.__init__ = planning
+def _initialize_with_a_plan(initialize: Any, iterator: Any, loader: Any) -> None:
+    """An iterator that is made outside a watched pass is left as it is."""
+    initialize(iterator, loader)
+    thread = running.thread
+    is_helper = (
+        thread.presence is None and threading.current_thread() is not threading.main_thread()
+    )
+    current = _by_engine.get(id(loader)) if is_helper else thread.presence
+    if type(current) is _Pass and current.is_open and current.dataset is loader.dataset:
+        current.iterator = weakref.ref(iterator)
+        iterator._collate_fn = current.plan_for(iterator)
+    elif (known := _taken_apart.get(id(loader.dataset))) and known[1]() is not loader:
+        _taken_apart.pop(id(loader.dataset), None)
+        warn(_REBUILT.format(known[2]))
 
 
 def _settings(engine: Any) -> tuple[tuple[str, Setting], ...]:

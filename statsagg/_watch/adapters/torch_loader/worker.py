@@ -9,7 +9,7 @@ from statsagg._core import tags
 from statsagg._core.series import Kind
 from statsagg._probes.fuse import Fuse
 from statsagg._probes.scope import Scope
-from statsagg._probes.timer import Utilization
+from statsagg._probes.utilization import Utilization
 from statsagg._probes.vitals import Vitals
 from statsagg._watch.adapters.torch_loader.handover import WORKERS, Sender
 

@@ -20,6 +20,7 @@ from statsagg._probes.timer import Timer, running
 from statsagg._schema.description import Role, Stage
 from statsagg._watch.adapters.streams import stream_of
 from statsagg._watch.adapters.torch_loader.handover import WORKERS, Receiver
+from statsagg._watch.adapters.torch_loader.intercept import intercept
 from statsagg._watch.adapters.versions import Unseen
 from statsagg._watch.survey import Survey
 
@@ -89,31 +90,21 @@ def _name_and_location(wrapper: Any) -> tuple[str, str | None]:
     return f"{name_of(type(wrapper))}.{name}", location_of(class_attribute(type(wrapper), name))
 
 
-@functools.cache
 def time_draws(find: Finder) -> None:
     """From now on, for the iterators of the wrapper that `find` knows of."""
-    base: Any = dataloader._BaseDataLoaderIter
-    untimed = base.__next__
-
-    @functools.wraps(untimed)
-    def take_next(iterator: Any) -> Any:
-        wrapping = find()
-        if wrapping is None or wrapping.dataset is not iterator._dataset:
-            return untimed(iterator)
-        return wrapping.draw(untimed, iterator)
-
-    base.__next__ = take_next
+    intercept(dataloader._BaseDataLoaderIter, "__next__", _take_next, find)
+    if (accelerate := sys.modules.get("accelerate.data_loader")) is not None:
+        intercept(accelerate, "send_to_device", _send_to_device, find)
 
 
-@functools.cache
-def count_copies_as_steps(find: Finder) -> None:
+def _take_next(find: Finder, untimed: Any, iterator: Any) -> Any:
+    wrapping = find()
+    if wrapping is None or wrapping.dataset is not iterator._dataset:
+        return untimed(iterator)
+    return wrapping.draw(untimed, iterator)
+
+
+def _send_to_device(find: Finder, send: Any, /, *args: Any, **keywords: Any) -> Any:
     """Accelerate's copy to the device waits for the last step, as it would in the loop's body."""
-    module: Any = sys.modules["accelerate.data_loader"]
-    send = module.send_to_device
-
-    @functools.wraps(send)
-    def send_to_device(*args: Any, **keywords: Any) -> Any:
-        wrapping, call = find(), functools.partial(send, *args, **keywords)
-        return call() if wrapping is None else wrapping.as_part_of_the_step(call)
-
-    module.send_to_device = send_to_device
+    wrapping, call = find(), functools.partial(send, *args, **keywords)
+    return call() if wrapping is None else wrapping.as_part_of_the_step(call)
