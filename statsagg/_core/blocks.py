@@ -28,6 +28,7 @@ _CHECKSUM, _LENGTH, _TOTALS = 0, 8, 9
 _MOST_TORN_VIEWS = 100
 _AREA = _TOTALS + len(LIMITS)
 _FIRST_AREA = _FIRST_SAMPLE + SAMPLES
+_FREE_SLOTS = np.full(SAMPLES, np.nan).tobytes()
 
 LENGTHS = {Kind.HISTOGRAM: _FIRST_AREA + 2 * _AREA, Kind.SCALAR: 2, Kind.COUNTER: 1, Kind.STALL: 1}
 
@@ -36,10 +37,17 @@ class Copy(NamedTuple):
     """A histogram's block at one instant. Copying is quick, and sorting into buckets can wait."""
 
     folded: Histogram
-    recent: Floats
+    slots: bytes
+    """Empty if they hold no sample."""
+    scale: float
+
+    def recent(self) -> Floats:
+        slots = np.frombuffer(self.slots)
+        used: Floats = slots[slots == slots]
+        return used * self.scale
 
     def histogram(self) -> Histogram:
-        return combine(self.folded, histogram_of(self.recent)) if len(self.recent) else self.folded
+        return combine(self.folded, histogram_of(self.recent())) if self.slots else self.folded
 
 
 Raw = Copy | Value
@@ -95,7 +103,7 @@ def read(kind: Kind, block: Floats) -> Raw | None:
     if kind is Kind.HISTOGRAM:
         was_folded = bool(block[_GENERATION])
         copy = _copy(block)
-        return copy if was_folded or len(copy.recent) or copy.folded is not EMPTY else None
+        return copy if was_folded or copy.slots or copy.folded is not EMPTY else None
     first = float(block[0])
     if kind is Kind.COUNTER:
         return first
@@ -139,8 +147,8 @@ def _copy(block: Floats) -> Copy:
         if block[_GENERATION] != generation:  # The writer finished a fold during the copy.
             continue
         if (folded := _parse_area(np.frombuffer(area), generation)) is not None:
-            recent = np.frombuffer(b"" if generation % 2 else raw)
-            return Copy(folded, recent[recent == recent] * block[_SCALE])
+            is_void = generation % 2 or raw == _FREE_SLOTS
+            return Copy(folded, b"" if is_void else raw, float(block[_SCALE]))
         torn_views += 1
     raise TornView
 

@@ -17,7 +17,6 @@ from statsagg._core.segments import Pairs
 from statsagg._core.series import Kind, Reading, Series
 
 _LONGEST_PART = 80  # MLflow takes names of 250 characters.
-_NO_SAMPLES = np.zeros(0)
 _OF_THE_CONSUMER = frozenset(
     {tags.WAIT_TIME, tags.STEP_TIME, tags.STARTUP_TIME, tags.STALL, tags.WATCHING_SECS}
 )
@@ -133,7 +132,8 @@ def _added_up(pairs: Pairs) -> tuple[dict[_Source, _Total], dict[str, Reading]]:
         if isinstance(value, Reading):
             scalars[source.name] = max(scalars.get(source.name, value), value)
         elif isinstance(value, Histogram | blocks.Copy):
-            folded, recent = value if isinstance(value, blocks.Copy) else (value, _NO_SAMPLES)
+            copy = value if isinstance(value, blocks.Copy) else blocks.Copy(value, b"", 1.0)
+            folded, recent = copy.folded, copy.recent()
             scale = 1.0 if source.pipeline is None else tags.scale_of(series.measure)
             totals[source].count += folded.count + len(recent)
             totals[source].sum += (folded.sum + float(recent.sum())) / scale

@@ -13,7 +13,7 @@ from collections.abc import Callable
 import numpy as np
 
 from statsagg._core import blocks
-from statsagg._core.series import Series
+from statsagg._core.series import Kind, Series
 from statsagg_writers.buckets import Floats
 
 _SEGMENT_BYTES = 512 * 1024
@@ -41,7 +41,7 @@ class Allocator:
         self._used = 0
 
     def allocate(self, series: Series, scale: float, memory: Callable[[int], mmap.mmap]) -> Floats:
-        label = pickle.dumps(series)
+        label = pickle.dumps((int(series.kind), *series[1:]))  # Naming classes would be slow.
         label += b" " * (-len(label) % _WORD)
         label_words = len(label) // _WORD
         words = _LABEL + label_words + blocks.LENGTHS[series.kind]
@@ -106,5 +106,5 @@ class Contents:
 
 @functools.lru_cache(maxsize=1024)
 def _parse_label(label: bytes) -> Series:
-    series: Series = pickle.loads(label)  # Only this user's files are read.
-    return series
+    kind, *rest = pickle.loads(label)  # Only this user's files are read.
+    return Series(Kind(kind), *rest)

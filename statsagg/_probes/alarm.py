@@ -14,6 +14,7 @@ import functools
 import operator
 import os
 import platform
+import re
 import signal
 import struct
 import sys
@@ -21,10 +22,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import repeat, starmap, takewhile
+from typing import BinaryIO
 
 from statsagg_writers import threads
 
 _SEARCHED_BYTES = 1 << 20  # The interpreter's state takes about a third of this.
+_PIECE_BYTES = 1 << 15
 _WORD = struct.Struct("Q")
 _SET_TIMER_SLACK = 29
 _SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
@@ -122,25 +125,22 @@ def _interval_in_memory() -> memoryview | None:
     _remember()
     with suppress(OSError, ValueError), open("/proc/self/mem", "rb", buffering=0) as memory:
         start = ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, "_PyRuntime"))
-        found: list[set[int]] = []
-        for micros in 5003, 5009:
-            try:
-                _set_interval((micros + 0.5) / 1e6)
-                state = os.pread(memory.fileno(), _SEARCHED_BYTES, start)
-            finally:
-                _set_interval(_wanted[0])
-            found.append(set(_offsets(state, _WORD.pack(micros))))
-        [offset] = found[0] & found[1]
-        sys.setswitchinterval = _remembering
-        return memoryview((ctypes.c_char * _WORD.size).from_address(start + offset))
+        for piece in range(start, start + _SEARCHED_BYTES, _PIECE_BYTES):
+            if found := _offsets_of(5003, memory, piece) & _offsets_of(5009, memory, piece):
+                [offset] = found
+                sys.setswitchinterval = _remembering
+                return memoryview((ctypes.c_char * _WORD.size).from_address(piece + offset))
     return None
 
 
-def _offsets(state: bytes, word: bytes) -> list[int]:
-    found = [state.find(word)]
-    while found[-1] >= 0:
-        found.append(state.find(word, found[-1] + 1))
-    return found[:-1]
+def _offsets_of(micros: int, memory: BinaryIO, piece: int) -> set[int]:
+    """Where that piece of memory holds this number while it is the interval."""
+    try:
+        _set_interval((micros + 0.5) / 1e6)
+        state = os.pread(memory.fileno(), _PIECE_BYTES, piece)
+    finally:
+        _set_interval(_wanted[0])
+    return {match.start() for match in re.finditer(re.escape(_WORD.pack(micros)), state)}
 
 
 @functools.wraps(_set_interval)

@@ -38,7 +38,7 @@ _LEAST_AT_WORK, _MOST_THINNING = 0.15, 10
 # last burst with it, so they start short.
 _SHORTEST_BURST_SECS, _BURSTS_IN_AN_AGE, _LONGEST_BURST_SECS = 0.05, 6, 1.0
 _LONGEST_BURST = 24  # Reading more would hold the GIL for over a millisecond.
-_PATIENCE = 1 / 4  # Of the usual wait for the GIL, which native calls make long.
+_PATIENCE = 1 / 2  # Of the usual wait for the GIL, which native calls make long.
 _LEAST_PATIENCE_SECS, _MOST_PATIENCE_SECS = 20e-6, 2e-3
 _FREE_SITES, _MOST_SITES = 300, 1000
 _WINDOW, _HITS_TO_COUNT = 200, 5  # Past the free sites, a line must be this hot to get a counter.
@@ -152,7 +152,7 @@ class _Sampler:
                 if self._sample(seen, gap + delay, woke, collecting.get(seen.thread))
             }
             self._stalls.keep_only(working)
-            self._delay += (min(delay, _LONGEST_GAP_SECS) - self._delay) / 8
+            self._delay += (min(delay, _LONGEST_GAP_SECS) - self._delay) / 16
             self._at_work += (bool(working) - self._at_work) / 16
         for presence in _sampled():
             if presence.on_sample is not None:
