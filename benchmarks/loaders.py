@@ -2,6 +2,7 @@
 
 import os
 import random
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import torch
 from PIL import Image, ImageEnhance, ImageOps
 from tokenizers import Tokenizer
 from torch.nn.utils.rnn import pad_sequence
-from torch.utils.data import DataLoader, Dataset, RandomSampler, TensorDataset
+from torch.utils.data import DataLoader, Dataset, RandomSampler, TensorDataset, default_collate
 
 from benchmarks.casebook import data
 
@@ -19,6 +20,28 @@ CORES = sorted(os.sched_getaffinity(0))[:2]
 
 Maker = Callable[[int], DataLoader]
 """Makes a loader of so many batches."""
+
+
+class OwnTime:
+    """The CPU time inside the loaders' own functions, for one job and its workers."""
+
+    cells: Any = np.zeros(2)
+    worker = 0
+
+    @classmethod
+    def start(cls) -> None:
+        cls.cells = torch.zeros(2, dtype=torch.float64).share_memory_().numpy().data
+
+    @classmethod
+    def counting(cls, function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        def counted(value: Any) -> Any:
+            start = time.thread_time()
+            result = function(value)
+            cls.cells[cls.worker] += time.thread_time() - start
+            return result
+
+        counted.__name__ = counted.__qualname__ = function.__name__
+        return counted
 
 
 class Compose:
@@ -73,8 +96,10 @@ def write_photos(directory: Path) -> list[Path]:
 
 
 def jpeg(directory: Path) -> Maker:
-    images = Items(write_photos(directory), [decode, crop, flip, jitter, to_tensor])
-    return _maker(images, 32, num_workers=2)
+    *steps, collate = map(
+        OwnTime.counting, (decode, crop, flip, jitter, to_tensor, default_collate)
+    )
+    return _maker(Items(write_photos(directory), steps), 32, num_workers=2, collate_fn=collate)
 
 
 def tokenizing() -> Maker:
@@ -86,7 +111,8 @@ def tokenizing() -> Maker:
     def pad(items: list[torch.Tensor]) -> torch.Tensor:
         return pad_sequence(items, batch_first=True)
 
-    return _maker(Items(data.texts(1000, 2000), [tokenize]), 32, num_workers=2, collate_fn=pad)
+    texts = Items(data.texts(1000, 2000), [OwnTime.counting(tokenize)])
+    return _maker(texts, 32, num_workers=2, collate_fn=OwnTime.counting(pad))
 
 
 def in_memory() -> Maker:
@@ -104,3 +130,4 @@ def _maker(dataset: Any, batch_size: int, **options: Any) -> Maker:
 def _pin(worker: int) -> None:
     """Cores differ in speed, so jobs that are compared must share them alike."""
     os.sched_setaffinity(0, {CORES[worker % len(CORES)]})
+    OwnTime.worker = worker
