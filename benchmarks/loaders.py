@@ -96,10 +96,9 @@ def write_photos(directory: Path) -> list[Path]:
 
 
 def jpeg(directory: Path) -> Maker:
-    *steps, collate = map(
-        OwnTime.counting, (decode, crop, flip, jitter, to_tensor, default_collate)
-    )
-    return _maker(Items(write_photos(directory), steps), 32, num_workers=2, collate_fn=collate)
+    steps = [OwnTime.counting(step) for step in (decode, crop, flip, jitter, to_tensor)]
+    images = Items(write_photos(directory), steps)
+    return _maker(images, 32, num_workers=2, collate_fn=OwnTime.counting(default_collate))
 
 
 def tokenizing() -> Maker:

@@ -1,6 +1,5 @@
 """Background work in slices, and how often a costly write comes."""
 
-import threading
 import types
 from concurrent.futures import ThreadPoolExecutor
 
@@ -60,7 +59,7 @@ class Writer:
 def test_turns_go_by_urgency_and_rest_less_while_others_wait(monkeypatch):
     monkeypatch.setattr(turns, "_turns", own := turns._Turns())
     monkeypatch.setattr(turns, "_TURN_SECS", 60)
-    seen, done = [], threading.Event()
+    seen = []
 
     def noting(name):
         return lambda: seen.append((name, turns.hurry()))
@@ -68,11 +67,10 @@ def test_turns_go_by_urgency_and_rest_less_while_others_wait(monkeypatch):
     def ask_for_a_flush():
         turns.wake()
         noting("urged")()
-        done.set()
 
     own._writers += [Writer(2.0, noting("late")), Writer(3.0, ask_for_a_flush)]
-    turns.join(Writer(0.0, noting("awaited")))
-    assert done.wait(60)
+    own._writers.append(Writer(0.0, noting("awaited")))
+    assert own._give_turns() is None
     assert seen == [("awaited", 3), ("late", 2), ("urged", float("inf"))]
 
 
