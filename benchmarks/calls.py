@@ -93,7 +93,7 @@ def shape_rows() -> Iterator[Row]:
 
 def idle_row(count: int = 200) -> Row:
     def held() -> tuple[int, int, int]:
-        time.sleep(1)  # For the last writes and samples.
+        time.sleep(3)  # For the last writes and samples.
         process = psutil.Process()
         return process.num_threads(), process.num_fds(), process.memory_info().rss
 

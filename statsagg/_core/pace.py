@@ -34,13 +34,19 @@ def in_slices(rest_secs: Callable[[], float]) -> Iterator[None]:
 
 
 def paced(items: Iterable[_T]) -> Iterable[_T]:
-    """For a long loop. It should hold no lock that the job's threads wait for."""
-    return items if _pace.rest_secs is None else _resting(items, _pace.rest_secs)
+    """For a long loop, which rests as `rest_if_due` does."""
+    return items if _pace.rest_secs is None else _resting(items)
 
 
-def _resting(items: Iterable[_T], rest_secs: Callable[[], float]) -> Iterator[_T]:
+def rest_if_due() -> None:
+    """The caller should hold no lock that the job's threads wait for."""
+    if _pace.rest_secs and time.perf_counter() > _pace.slice_ends and (secs := _pace.rest_secs()):
+        time.sleep(secs)
+        _pace.slice_ends = time.perf_counter() + SLICE_SECS
+
+
+def _resting(items: Iterable[_T]) -> Iterator[_T]:
     for item in items:
-        if time.perf_counter() > _pace.slice_ends and (secs := rest_secs()):
-            time.sleep(secs)
-            _pace.slice_ends = time.perf_counter() + SLICE_SECS
+        if time.perf_counter() > _pace.slice_ends:  # Quicker than the call.
+            rest_if_due()
         yield item

@@ -19,7 +19,7 @@ import numpy as np
 from statsagg._core import blocks, exchange, metrics, segments
 from statsagg._core.children import Children
 from statsagg._core.notices import Notices
-from statsagg._core.pace import paced
+from statsagg._core.pace import paced, rest_if_due
 from statsagg._core.places import with_fewer_places
 from statsagg._core.progress import in_pipeline
 from statsagg._core.recorders import DISCARD, RECORDERS, BlockRecorder, Loan, Recorder
@@ -87,6 +87,7 @@ class Store:
 
     def collect(self) -> Values:
         self.retire_idle_blocks()
+        rest_if_due()
         with self._children_lock:
             running = self._read_children(everything)
             with self._lock:

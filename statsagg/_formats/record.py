@@ -7,7 +7,7 @@ from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event
 
 from statsagg._core.histogram import Histogram, counts_of
-from statsagg._core.pace import paced
+from statsagg._core.pace import paced, rest_if_due
 from statsagg._core.places import STORED_SITES, with_fewer_places
 from statsagg._core.progress import by_stretch, description_in, steady_progress
 from statsagg._core.series import Kind, Reading, Series, Value, Values
@@ -54,6 +54,7 @@ def encode_record(
         body.series.extend(
             _encode_series(s, v) for s, v in paced(its_values.items()) if s.part is None
         )
+    rest_if_due()
     record.series = zlib.compress(body.SerializeToString())
     return record.SerializeToString()
 
