@@ -38,7 +38,9 @@ _LEAST_AT_WORK, _MOST_THINNING = 0.15, 10
 # last burst with it, so they start short.
 _SHORTEST_BURST_SECS, _BURSTS_IN_AN_AGE, _LONGEST_BURST_SECS = 0.05, 6, 1.0
 _LONGEST_BURST = 24  # Reading more would hold the GIL for over a millisecond.
-_PATIENCE = 1 / 2  # Of the usual wait for the GIL, which native calls make long.
+# Of the usual wait for the GIL, which native calls make long. More would be cheaper, but samples
+# near the end of such a call would slip to the next line.
+_PATIENCE = 1 / 4
 _LEAST_PATIENCE_SECS, _MOST_PATIENCE_SECS = 20e-6, 2e-3
 _FREE_SITES, _MOST_SITES = 300, 1000
 _WINDOW, _HITS_TO_COUNT = 200, 5  # Past the free sites, a line must be this hot to get a counter.
@@ -61,7 +63,7 @@ def _start(presence: Presence) -> None:
     presence.is_sampled = True
     collector.watch()
     if _sampler is not None:
-        _sampler.end_burst()
+        _sampler.begin_pass(is_first=_age_secs(presence) < _FIRST_SECS)
     else:
         _sampler = sampler = _Sampler()
         try:
@@ -106,8 +108,10 @@ class _Sampler:
         self._going_on: list[bool] = []
         self._delay, self._at_work = 0.0, 2 * _LEAST_AT_WORK  # Of recent samples.
 
-    def end_burst(self) -> None:
-        """A new pass may need samples more often, and of other threads."""
+    def begin_pass(self, is_first: bool) -> None:
+        """It may need samples more often, and of other threads. A new pipeline starts afresh."""
+        if is_first:
+            self._born, self._at_work = time.perf_counter(), 2 * _LEAST_AT_WORK
         self._going_on.clear()
 
     def run(self) -> None:
@@ -152,7 +156,7 @@ class _Sampler:
                 if self._sample(seen, gap + delay, woke, collecting.get(seen.thread))
             }
             self._stalls.keep_only(working)
-            self._delay += (min(delay, _LONGEST_GAP_SECS) - self._delay) / 16
+            self._delay += (min(delay, _LONGEST_GAP_SECS) - self._delay) / 8
             self._at_work += (bool(working) - self._at_work) / 16
         for presence in _sampled():
             if presence.on_sample is not None:
@@ -184,9 +188,12 @@ class _Sampler:
         return True
 
 
+def _age_secs(presence: Presence) -> float:
+    return time.time() - presence.scope.began - presence.late_secs
+
+
 def _gap_for(presence: Presence) -> float:
-    age_secs = time.time() - presence.scope.began - presence.late_secs
-    return gap_secs(age_secs, presence.sparseness, crowding())
+    return gap_secs(_age_secs(presence), presence.sparseness, crowding())
 
 
 def gap_secs(age_secs: float, sparseness: float, crowded: float) -> float:

@@ -8,6 +8,8 @@ callback. Under `torch.compile` it makes the call itself, so the compiler never 
 import ast
 import functools
 import inspect
+import itertools
+import operator
 import sys
 from collections.abc import Callable
 from types import CodeType
@@ -24,6 +26,13 @@ def is_tracing():
     return torch.compiler.is_dynamo_compiling()
 """
 _questions: list[Callable[[], Any]] = []  # The one, once PyTorch is there.
+
+
+class _Asker(functools.partial[Any]):
+    """A stub may be pickled by value, and PyTorch's functions cannot. The copy says no."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial, (bool,)
 
 
 def stub_for(code: CodeType, callback: Callable[..., Any], key: object) -> CodeType:
@@ -79,8 +88,15 @@ def _has_compiler() -> bool:
 
 def _compiler_is_active() -> Callable[[], Any]:
     """Where it has given up on a frame, it still traces that frame's callees."""
-    frames = sys.modules["torch"]._C._dynamo.eval_frame if _has_compiler() else None
-    return getattr(frames, "get_eval_frame_callback", bool)
+    if not _has_compiler():
+        return bool
+    frames = sys.modules["torch"]._C._dynamo.eval_frame
+    if hasattr(frames, "get_eval_frame_callback"):
+        return frames.get_eval_frame_callback  # type: ignore[no-any-return]
+    # An older PyTorch tells only whoever takes the callback away. It would trace Python code.
+    taken, to_put_back = itertools.tee(map(frames.set_eval_frame, itertools.repeat(None)))
+    pairs = zip(taken, map(frames.set_eval_frame, to_put_back), strict=False)
+    return _Asker(next, map(operator.itemgetter(0), pairs))
 
 
 @functools.cache

@@ -168,15 +168,16 @@ class _Timing:
 
 
 class _Stage(FunctionProxy):
-    __slots__ = ("__dict__", "_statsagg_call", "_statsagg_compiling", "_statsagg_timing")
+    __slots__ = ("__dict__", "_statsagg_call", "_statsagg_timing")
 
     def __init__(self, function: Any, timing: _Timing) -> None:
         super().__init__(function)
-        self._statsagg_timing, self._statsagg_compiling = timing, compiling()
+        self._statsagg_timing = timing
         self._statsagg_call: Callable[..., Any] = timing.call
         for name in ("__doc__", "__module__"):  # The class's own would hide the function's.
             vars(self)[name] = getattr(function, name, None)
         vars(self)["__name__"] = name_of(function)
+        vars(self)["_statsagg_plain"] = function  # PyTorch 2.4 cannot compile a call of a slot.
         timing.key = id(self)
         call = inspect.getattr_static(type(function), "__call__")
         body = call if type(call) is FunctionType else function
@@ -186,8 +187,8 @@ class _Stage(FunctionProxy):
             self._statsagg_call = lambda f, args, named: _timed_await(f(*args, **named), timing)
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
-        if self._statsagg_compiling():
-            return self.__wrapped__(*args, **keywords)
+        if compiling()():
+            return self._statsagg_plain(*args, **keywords)
         return self._statsagg_call(self.__wrapped__, args, keywords)
 
     def __copy__(self) -> Any:

@@ -28,6 +28,7 @@ _METHODS = ("map", "random_map", "np_random_map", "map_with_index", "filter", "f
 _ROOM = 8  # The most threads that advice adds at once. The buffer must have room for them.
 _WORKERS = "mp_prefetch(MultiprocessingOptions(num_workers={}))"
 _NOT_SEEN = "Its stages are not seen from an iterator: watch the Grain dataset or DataLoader."
+_OLD_WORKERS = "Stages in worker processes are seen from Grain 0.2.17 on, so it is timed whole."
 
 
 def begin(pipeline: Any, watched: Watched) -> Epoch | None:
@@ -74,6 +75,9 @@ class _Walk:
         parents = [*held.get("_parents", ())]
         if type(held.get("_datasets")) in (list, tuple):
             parents += [each for each in held["_datasets"] if _is_dataset(each)]
+        is_old = is_a(dataset, _PREFETCH, "MultiprocessPrefetchIterDataset")
+        if is_old and dataset._multiprocessing_options.num_workers:
+            raise Unseen(_OLD_WORKERS)
         if is_a(dataset, _PREFETCH, "PrefetchIterDataset"):
             self._read(dataset._parent, dataset._read_options)
         elif parents and all(is_a(p, _PROCESSES, "ProcessPrefetchIterDataset") for p in parents):
