@@ -157,7 +157,7 @@ def test_an_aggregator_without_a_store_can_be_given_a_pipeline_twice():
 
 def test_hundreds_of_loaders_keep_their_stages_and_hold_nothing(tmp_path):
     source = """
-        import os, resource, threading, statsagg as sa
+        import gc, os, resource, threading, statsagg as sa
         from torch.utils.data import DataLoader
         from watch.parts import Numbers, augmentations
 
@@ -168,6 +168,7 @@ def test_hundreds_of_loaders_keep_their_stages_and_hold_nothing(tmp_path):
         for loader in loaders:
             list(loader)
         list(DataLoader(range(2), num_workers=1))
+        gc.collect()  # An epoch's timers refer to each other.
         for loader in loaders[109:]:
             loader.aggregator.flush()
         assert threading.active_count() < 6
