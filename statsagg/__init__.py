@@ -17,6 +17,7 @@ from statsagg._picture import hook as _hook  # noqa: F401
 from statsagg._prometheus import PrometheusCollector
 from statsagg._push.aggregator import PushAggregator
 from statsagg._tuning.tune import tune
+from statsagg._watch import old_pickles as _old_pickles  # noqa: F401
 from statsagg._watch.gather import gather
 from statsagg._watch.stage import stage
 from statsagg._watch.watch import watch

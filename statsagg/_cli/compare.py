@@ -15,7 +15,7 @@ from statsagg._cli.terminal import plain
 from statsagg._diagnosis import units
 from statsagg._diagnosis.comparing.compare import compare_models, earlier_launch
 from statsagg._diagnosis.comparing.comparison import Comparison
-from statsagg._diagnosis.diagnose import models_from_paths
+from statsagg._diagnosis.sources.from_paths import models_from_paths
 from statsagg._picture.page import comparison_page
 
 HELP = "say whether a change made a job faster, and where"

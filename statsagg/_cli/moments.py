@@ -8,7 +8,7 @@ from datetime import date, datetime, timedelta
 
 from dateutil import parser
 
-from statsagg._diagnosis.diagnose import Moment
+from statsagg._diagnosis.sources.from_paths import Moment
 
 _UNITS = {
     "s|secs?|seconds?": 1,

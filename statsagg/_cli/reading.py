@@ -5,8 +5,8 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 
 from statsagg._cli import terminal
-from statsagg._diagnosis.diagnose import Moment, models_from_paths
 from statsagg._diagnosis.report import Report, reports_on
+from statsagg._diagnosis.sources.from_paths import Moment, models_from_paths
 from statsagg_writers import GivenLogdir
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from statsagg._cli import terminal
 from statsagg._cli.reading import read_reports
-from statsagg._diagnosis.diagnose import models_from_paths
+from statsagg._diagnosis.sources.from_paths import models_from_paths
 from statsagg._probes import machine
 from statsagg._schema.places import is_rank
 from statsagg._watch.program import Program

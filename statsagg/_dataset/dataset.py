@@ -49,6 +49,11 @@ class Dataset:
     def __init__(self, node: Node, options: StatsOptions, watched: Origin | None = None) -> None:
         self._node, self._options, self._watched = node, options, watched
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if type(state["_watched"]) is bool:  # As the first release pickled it.
+            self._watched = Origin() if state["_watched"] else None
+
     def __iter__(self) -> DatasetIterator:
         return DatasetIterator(self._node, self._options, self._watched)
 

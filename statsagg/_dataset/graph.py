@@ -40,6 +40,9 @@ class Node:
     stacks: bool = False
     """Whether it also batches. A report shows that as a stage of its own."""
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, role=Role(state["role"]))  # The first release pickled its text.
+
 
 def new_node(
     inputs: tuple[Node, ...],

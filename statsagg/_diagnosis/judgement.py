@@ -182,7 +182,10 @@ def _blame(judged: Judgement) -> Judgement:
 
 
 def _holding_the_gil(model: PipelineModel, group: str) -> StageModel | None:
-    """If threads queue for it. A stage that lets go of it often then waits longest, blamelessly."""
+    """The stage that holds the GIL most, if threads queue for it.
+
+    A stage that often lets go of it then waits longest, and is not to blame.
+    """
     stages, threads = model.stages_in(group), model.groups[group]
     cpu_secs = sum(stage.cpu_secs or 0.0 for stage in stages) * threads.queueing_factor
     if threads.processes or threads.size < 2:

@@ -69,7 +69,7 @@ def _fill(swept: Sweep, model: PipelineModel, predictor: Predictor, splits_evenl
     current = swept.current
     counts = sorted({current, *_COUNTS, *((swept.reach, current * 2) if current > 16 else ())})
     if swept.stage is None and model.epochs > 1:  # Workers beyond an epoch's batches have no work.
-        batches = (model.received) / (model.epochs - 1)
+        batches = model.received / (model.epochs - 1)
         counts = [count for count in counts if count <= max(current, batches)]
     for count in counts:
         change = (

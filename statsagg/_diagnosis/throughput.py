@@ -35,12 +35,12 @@ class Change(NamedTuple):
     prefetch: bool = False
     """Whether what runs on the consumer's thread moves to another."""
     untimed: float = 1.0
-    """The part that stays of the time that no stage has."""
+    """The share of the untimed time that remains."""
     splits_evenly: bool = False
     """Whether to take it that a stream splits over any number of workers."""
     unpinned: bool = False
     more_shards: bool = False
-    """Whether that holds even where it is known to have fewer."""
+    """Whether to ignore a stream's known number of shards."""
 
 
 class _Cost(NamedTuple):

@@ -1,6 +1,7 @@
 """Reads objects without running their code."""
 
 import functools
+import sys
 from contextlib import suppress
 from types import GetSetDescriptorType, MemberDescriptorType
 from typing import Any
@@ -34,3 +35,8 @@ def _layout(kind: type) -> tuple[Any, list[tuple[str, Any]]]:
     held = (vars(base).items() for base in kind.__mro__ if "__slots__" in vars(base))
     members = [pair for items in held for pair in items if type(pair[1]) is MemberDescriptorType]
     return access if plain and not issubclass(kind, type) else None, members
+
+
+def is_a(value: object, module: str, name: str) -> bool:
+    """Like `isinstance`, but it imports nothing and runs none of the value's code."""
+    return issubclass(type(value), getattr(sys.modules.get(module), name, ()))

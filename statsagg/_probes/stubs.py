@@ -9,7 +9,6 @@ import ast
 import functools
 import inspect
 import itertools
-import operator
 import sys
 from collections.abc import Callable
 from types import CodeType
@@ -94,9 +93,8 @@ def _compiler_is_active() -> Callable[[], Any]:
     if hasattr(frames, "get_eval_frame_callback"):
         return frames.get_eval_frame_callback  # type: ignore[no-any-return]
     # An older PyTorch tells only whoever takes the callback away. It would trace Python code.
-    taken, to_put_back = itertools.tee(map(frames.set_eval_frame, itertools.repeat(None)))
-    pairs = zip(taken, map(frames.set_eval_frame, to_put_back), strict=False)
-    return _Asker(next, map(operator.itemgetter(0), pairs))
+    swap = frames.set_eval_frame  # Putting it back returns None, so each one passes the filter.
+    return _Asker(next, itertools.filterfalse(swap, map(swap, itertools.repeat(None))))
 
 
 @functools.cache

@@ -157,7 +157,8 @@ class Timer:
         remaining = iter(indices)
         for index in remaining:
             found.append(self.item(source, index, last_item))
-            if self._countdown > 1:
+            # Any other recorder runs code, whose time would fall to the next item.
+            if self._countdown > 1 and isinstance(self._samples, memoryview):
                 self._fetch_until_a_sample(source, remaining, last_item, found.append)
         return found
 

@@ -12,7 +12,7 @@ TOLERANCE = 0.03
 _LEAST_NOISE = 0.04  # Between two runs of one setting, until more is seen.
 _MOST_RUNS = 3
 WARMED, _MOST_RESTARTS = 1.5, 2  # Noise seldom makes a setting so many times as fast again.
-_WATCHING = 1.5  # It can make tiny batches and epochs so many times as slow.
+_WATCHING = 1.5  # Watching can slow tiny batches and epochs by this factor.
 
 
 class Standings:

@@ -148,7 +148,7 @@ class _Timing:
         return self.aggregator if inherited is None else inherited
 
     def settings(self) -> tuple[StatsAggregator | None, Stage, Key | None]:
-        """For a copy. One that an iterable sends to its workers goes on working for that."""
+        """The arguments for a copy. One sent to a pipeline's workers records for that pipeline."""
         if self.aggregator is None:
             return None, self.stage, None
         presence, home = presence_here(self.aggregator), self._home
@@ -167,6 +167,16 @@ class _Timing:
         return outer.inner[self.stage]
 
 
+class _Plain:
+    """The function again, outside a slot, because PyTorch 2.4 cannot compile the call of one."""
+
+    def __init__(self, function: Any) -> None:
+        self.function = function
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, ()  # `functools.wraps` copies this to wrappers, which must still pickle.
+
+
 class _Stage(FunctionProxy):
     __slots__ = ("__dict__", "_statsagg_call", "_statsagg_timing")
 
@@ -177,7 +187,7 @@ class _Stage(FunctionProxy):
         for name in ("__doc__", "__module__"):  # The class's own would hide the function's.
             vars(self)[name] = getattr(function, name, None)
         vars(self)["__name__"] = name_of(function)
-        vars(self)["_statsagg_plain"] = function  # PyTorch 2.4 cannot compile a call of a slot.
+        vars(self)["_statsagg_plain"] = _Plain(function)
         timing.key = id(self)
         call = inspect.getattr_static(type(function), "__call__")
         body = call if type(call) is FunctionType else function
@@ -188,7 +198,7 @@ class _Stage(FunctionProxy):
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         if compiling()():
-            return self._statsagg_plain(*args, **keywords)
+            return self._statsagg_plain.function(*args, **keywords)
         return self._statsagg_call(self.__wrapped__, args, keywords)
 
     def __copy__(self) -> Any:

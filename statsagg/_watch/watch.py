@@ -50,9 +50,9 @@ def watch(
     """The same loader, recording statistics as it is iterated. `.aggregator` holds them.
 
     It measures how long the loop waits for each element, how long the loop's own step takes, and
-    the element's bytes. For a PyTorch `DataLoader`, a `Dataset` and the other libraries that the
-    manual lists, it also times every stage. A function can take the place of a loader: each call
-    is then one element.
+    the element's bytes. For a PyTorch `DataLoader`, a `Dataset`, Grain, torchdata, WebDataset and
+    Hugging Face streams, it also times every stage. A function can take the place of a loader: each
+    call is then one element.
 
     With `logdir`, the statistics are written there for TensorBoard, as a run of their own. With
     `aggregator`, they go to that. With neither, they stay in memory, in a new `PullAggregator`.

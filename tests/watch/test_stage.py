@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import functools
 import inspect
 import json
 import multiprocessing
@@ -75,6 +76,16 @@ def test_times_failures_and_recursion(aggregator):
         countdown(2)
     assert calls(aggregator) == {"countdown": 1}
     assert secs(aggregator, "countdown::execution_time") == near(0.03)
+
+
+@sa.stage
+def shifted(value, by):
+    return value + by
+
+
+def test_a_wrapper_that_copies_its_attributes_pickles():
+    wrapper = functools.update_wrapper(functools.partial(shifted, by=2), shifted)
+    assert pickle.loads(pickle.dumps(wrapper))(1) == 3
 
 
 def test_staging_twice_times_once(aggregator):

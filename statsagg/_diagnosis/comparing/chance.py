@@ -41,7 +41,7 @@ def within(model: PipelineModel) -> float | None:
 
 
 def _wander(model: PipelineModel) -> float:
-    """For meeting the machine at another speed, which bears only on computing."""
+    """The noise from the machine's speed changing between runs. It affects only computing."""
     if model.period_secs <= 0:
         return 0.0
     computing = {name: model.step_cpu_secs * (name == CONSUMER) for name in model.groups}

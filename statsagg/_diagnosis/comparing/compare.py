@@ -7,7 +7,7 @@ from statsagg._diagnosis.diagnose import Source, models_in
 from statsagg._diagnosis.model import PipelineModel
 from statsagg._diagnosis.report import Report, pipelines_in, reports_on
 from statsagg._diagnosis.sources.from_logdir import models_from_histories
-from statsagg._diagnosis.sources.launches import without_line_numbers
+from statsagg._diagnosis.sources.launches import same_pipeline, without_line_numbers
 
 Models = Sequence[PipelineModel]
 
@@ -59,7 +59,7 @@ def earlier_launch(old: Models, new: Models) -> Models:
 
 
 def _stable_names(models: Models) -> list[str]:
-    """Those that were replaced count only if all were."""
+    """Without line numbers. Replaced pipelines are left out, unless all were replaced."""
     current = [model for model in models if not model.described.replaced]
     return [without_line_numbers(name) for name in pipelines_in(current or models)]
 
@@ -68,20 +68,11 @@ def _report(models: Models, name: str | None, wanted: str) -> Report:
     """The named pipeline, even if its lines have moved. Or else the wanted or the main one."""
     names = pipelines_in(models)
     if name not in names:
-        name = next(
-            (
-                each
-                for each in names
-                if without_line_numbers(each) == without_line_numbers(name or wanted)
-            ),
-            name,
-        )
+        name = next((each for each in names if same_pipeline(each, name or wanted)), name)
     return next(reports_on(models, name or next(iter(names), None)))
 
 
 def _models_of(report: Report, pipeline: str | None) -> Models:
-    if pipeline is not None and without_line_numbers(pipeline) != without_line_numbers(
-        report.pipeline
-    ):
+    if pipeline is not None and not same_pipeline(pipeline, report.pipeline):
         raise ValueError(f"that report is on {report.pipeline!r}, and not on {pipeline!r}")
     return []

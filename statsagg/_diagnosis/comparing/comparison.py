@@ -12,7 +12,7 @@ from statsagg._diagnosis.comparing import chance
 from statsagg._diagnosis.comparing.side import batch_size_of, side_of
 from statsagg._diagnosis.model import PipelineModel
 from statsagg._diagnosis.report import Report, model_of
-from statsagg._diagnosis.sources.launches import without_line_numbers
+from statsagg._diagnosis.sources.launches import same_pipeline
 
 _STARTUP_MATTERS = 1.1  # Times the change in steady state, with start-up counted in.
 _OTHER_BYTES = 1.5
@@ -149,7 +149,7 @@ class Comparison(Displayable):
             and (old.diagnosed, old.window) == (new.diagnosed, new.window)
         ):
             yield "Both sides are the same run."
-        if without_line_numbers(was.pipeline) != without_line_numbers(now.pipeline):
+        if not same_pipeline(was.pipeline, now.pipeline):
             yield f"The pipelines have different names: {was.pipeline!r} and {now.pipeline!r}."
         if (was.machine, was.cores) != (now.machine, now.cores):
             yield (

@@ -60,7 +60,7 @@ def no_elements(case: Case) -> Iterator[Draft]:
 
 
 def stall(case: Case) -> Iterator[Draft]:
-    model, stalls = case.model, _stalls(case.model)
+    model, stalls = case.model, case.model.true_stalls
     ongoing = [each for each in stalls if each.ongoing]
     is_stuck = case.judged.state is State.STALL
     if (
@@ -152,13 +152,8 @@ def _startup_fix(model: PipelineModel, top: str, stage: StageModel | None) -> st
     )
 
 
-def _stalls(model: PipelineModel) -> list[StallModel]:
-    """An epoch's first call that ended is start-up."""
-    return [each for each in model.stalls if each.ongoing or not each.stall.starting]
-
-
 def _lost_secs(model: PipelineModel) -> float:
-    return min(model.wait_secs, sum(each.secs for each in _stalls(model)))
+    return min(model.wait_secs, sum(each.secs for each in model.true_stalls))
 
 
 def _on_stall(found: StallModel, count: int, saving: float) -> Draft:
@@ -221,5 +216,5 @@ def _on_unseen_stall(model: PipelineModel) -> Draft:
         clause = f"worker {number} has been stuck{item} for {units.duration(stuck.fetching_secs)}"
         evidence = f"W{clause[1:]}. Its stack could not be read, as when native code holds the GIL."
         fix = "Run that item alone, with faulthandler.dump_traceback_later(10), to see the line."
-    fetch = next((each.name for each in model.stages if each.role is Role.FETCH), None)
-    return Draft(Finding("stall", evidence, fix, fetch), clause, FATAL)
+    fetch = model.first_stage(Role.FETCH)
+    return Draft(Finding("stall", evidence, fix, fetch.name if fetch else None), clause, FATAL)

@@ -71,12 +71,7 @@ def row_by_row(case: Case, sites: dict[Site, float]) -> Iterator[Draft]:
     only_rows = all(stage.role in (Role.FETCH, Role.COLLATE) for stage in stages)
     by_item = (fetch.calls_per_element or 0) > size / 2
     if only_rows and by_item and secs < size * _IN_MEMORY_SECS and collating > _TELLING * secs:
-        sampled = (s for s in model.stages if s.role is Role.SAMPLER)
-        gain = case.gain(
-            Change(
-                speedup={s.key: 10.0 for s in stages} | {s.key: 1.0 for s in sampled}, untimed=0.1
-            )
-        )
+        gain = case.gain(Change(speedup={s.key: 10.0 for s in stages}, untimed=0.1))
         evidence = (
             f"{fetch.name} is called once for each of a batch's {size} rows, which are then "
             f"stacked. That takes {case.each(secs)}, at {units.duration(secs / size)} a row."

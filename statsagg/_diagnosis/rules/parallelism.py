@@ -10,7 +10,7 @@ from statsagg._diagnosis.throughput import CORES, DEVICE, GIL, Change
 from statsagg._schema.description import CONSUMER, Role
 
 _CLEARLY = 1.25  # Predictions across a change to or from no workers are good to about this.
-_SATURATED = 0.8  # Of the cores. Above it, they are called all busy.
+_ALL_BUSY = 0.8  # Of the cores. Above it, they are called all busy.
 
 
 def too_few_workers(case: Case) -> Iterator[Draft]:
@@ -128,7 +128,7 @@ def why_more_would_not_help(case: Case) -> str:
     if limit == GIL:
         return f"{more}: it is Python code that holds the GIL."
     used = case.predictor.cores_used
-    if limit == CORES and model.cores and used >= _SATURATED * model.cores:
+    if limit == CORES and model.cores and used >= _ALL_BUSY * model.cores:
         return (
             f"{more}: the job computes on all of its {_cores(model)}, and keeps "
             f"{min(used, model.cores):.1f} busy."

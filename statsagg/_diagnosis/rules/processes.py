@@ -113,7 +113,7 @@ def thread_oversubscription(case: Case) -> Iterator[Draft]:
         if s.role is Role.HANDOVER and s.key == s.name
     )
     pooled = sum(each.pool_cpu_secs or 0.0 for each in workers)
-    pooled -= sum(stage.cpu_secs or 0.0 for stage in sending) * (model.received)
+    pooled -= sum(stage.cpu_secs or 0.0 for stage in sending) * model.received
     crowded = model.cores and threads > max(len(workers), model.cores) and len(workers) > 1
     if (
         not crowded

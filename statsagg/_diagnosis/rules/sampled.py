@@ -23,7 +23,7 @@ def limiting_sites(case: Case) -> dict[Site, float]:
         for stage in model.stages_in(group)
         if stage.role not in OVERHEAD_ROLES
         and stage.startup_secs - stage.own_secs * model.startup_elements
-        <= _MOSTLY_START_UP * stage.own_secs * (model.received) + _LEAST_SAMPLED_SECS
+        <= _MOSTLY_START_UP * stage.own_secs * model.received + _LEAST_SAMPLED_SECS
     }
     keys |= {""} if group == CONSUMER or case.judged.state is State.UNTIMED else set()
     sites = {site: secs for site, secs in model.sites.items() if site.stage in keys}
@@ -31,7 +31,7 @@ def limiting_sites(case: Case) -> dict[Site, float]:
 
 
 def gain_from(case: Case, sites: Mapping[Site, float], times: float, garbage: float = 0.0) -> float:
-    """If those sites were so many times as fast, and made that share of the garbage."""
+    """The gain if those sites ran `times` as fast. `garbage` is their share of the collections."""
     model, parts = case.model, defaultdict[str, float](float)
     for site, secs in sites.items():
         parts[site.stage] += secs / sum(t for s, t in model.sites.items() if s.stage == site.stage)

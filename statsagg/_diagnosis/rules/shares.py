@@ -10,7 +10,6 @@ from statsagg._diagnosis.throughput import Change
 from statsagg._schema.description import Role
 
 _NEAR = 0.15  # Workers read ahead, so the calls for each item are never quite their number.
-_MOST_NAMED = 8
 
 
 def idle_workers(case: Case) -> Iterator[Draft]:
@@ -18,9 +17,7 @@ def idle_workers(case: Case) -> Iterator[Draft]:
     if model.workers is None or (group := model.groups[model.workers]).working_size >= group.size:
         return
     counts = [each.batches or 0 for each in model.health.values()]
-    listed = ", ".join(map(units.number, counts[:_MOST_NAMED])) + ", ..." * (
-        len(counts) > _MOST_NAMED
-    )
+    listed = units.listed(list(map(units.number, counts)))
     evidence = (
         f"The {group.size} workers delivered {listed} batches, so they did the work of "
         f"{group.working_size:.1f}."
@@ -43,7 +40,7 @@ def idle_workers(case: Case) -> Iterator[Draft]:
             "workers."
         )
     hoped = case.gain(Change(num_workers=group.size, splits_evenly=True, more_shards=True))
-    fetch = next((stage for stage in model.stages if stage.role is Role.FETCH), None)
+    fetch = model.first_stage(Role.FETCH)
     finding = Finding(
         "idle_workers",
         evidence,
@@ -91,7 +88,7 @@ def slow_worker(case: Case) -> Iterator[Draft]:
     slow, typical = judgement.slow_workers(model)
     if not slow or stage is None or model.workers is None:
         return
-    group, who = model.groups[model.workers], _named("Worker", slow)
+    group, who = model.groups[model.workers], units.numbered("Worker", slow)
     unhindered = model.period_secs - (model.lost_secs + model.watching_secs) / max(
         1, model.elements
     )
@@ -121,7 +118,7 @@ def slow_ranks(case: Case, hosts: Sequence[Judgement], above: float) -> Iterator
     who = (
         f"straggler is {names[0]}: it waits"
         if len(slow) == 1
-        else f"stragglers are {_listed(names)}: {model.host} waits"
+        else f"stragglers are {units.listed(names)}: {model.host} waits"
     )
     evidence = (
         f"The {who} {case.each(model.wait_per_element)}, and the others "
@@ -139,12 +136,3 @@ def slow_ranks(case: Case, hosts: Sequence[Judgement], above: float) -> Iterator
         f"and the bottleneck is {model.label(stage)} there",
         max(case.saving(gain), 1.01 * above),
     )
-
-
-def _named(noun: str, numbers: list[int]) -> str:
-    return f"{noun}{'s' * (len(numbers) > 1)} {_listed(list(map(str, numbers)))}"
-
-
-def _listed(names: list[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")

@@ -37,9 +37,9 @@ class Replay:
     def alone(
         self, part: Times, times: Times, elements: float, usual: Times
     ) -> PipelineModel | None:
-        """Of a part of a stretch of so many elements, if records lie in it, or else of it all.
+        """Models `part` of a stretch if records lie inside it, and otherwise the whole stretch.
 
-        The other elements between the records around it are taken to have cost what is `usual`.
+        The records around it cover other elements too, whose `usual` cost is subtracted.
         """
         inner, outer = self._inner(part), self._outer(times)
         if inner and 2 * (inner[1] - inner[0]) > part[1] - part[0]:

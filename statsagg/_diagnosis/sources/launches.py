@@ -20,6 +20,10 @@ def without_line_numbers(name: str) -> str:
     return re.sub(r"(?<=\.py)(:\d+)+$", "", name)
 
 
+def same_pipeline(name: str, other: str) -> bool:
+    return without_line_numbers(name) == without_line_numbers(other)
+
+
 def launches_in(histories: Sequence[History]) -> dict[tuple[Path, str], list[Launch]]:
     """For each job folder and pipeline name, its launches, oldest first."""
     found: defaultdict[tuple[Path, str], list[Launch]] = defaultdict(lambda: [{}])

@@ -86,7 +86,10 @@ def _is_negligible(recorded: Measurements, stage: Stage) -> bool:
 
 
 def _uneven_size(recorded: Measurements, group: Group) -> float | None:
-    """A slow worker delivers little too, but is as busy as the others."""
+    """How many busy workers the group amounts to, or None if the work is evenly shared.
+
+    A slow worker delivers little too, but is as busy as the others.
+    """
     shares = [
         recorded.by_label(group.name, each, ALWAYS).values()
         for each in (tags.PRODUCED, tags.BUSY_SECS)

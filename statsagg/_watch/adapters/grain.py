@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any
 
-from statsagg._probes.attributes import attributes_of
+from statsagg._probes.attributes import attributes_of, is_a
 from statsagg._probes.naming import name_of
 from statsagg._probes.pipeline import Watched
 from statsagg._schema.description import Group, Pipeline, Role, Setting
 from statsagg._watch import crew
-from statsagg._watch.adapters.streams import is_a
+from statsagg._watch.adapters.intercept import intercept
 from statsagg._watch.adapters.versions import Unseen, knowing
 from statsagg._watch.crew import Layout, WorkerPlan
 from statsagg._watch.epoch import Epoch
@@ -42,7 +42,8 @@ def begin(pipeline: Any, watched: Watched) -> Epoch | None:
         walk = _Walk(layout, "worker_count" if is_loader else _WORKERS)
         walk.visit_all(pipeline._dataset if is_loader else pipeline)
         if layout.sent_to_workers:
-            _plan_workers()
+            iterator = sys.modules[_PROCESSES].ProcessPrefetchDatasetIterator
+            intercept(iterator, "start_prefetch", _start_with_a_plan)
         else:
             layout.run_by(Group("workers", 0, processes=True, setting=walk.workers_setting))
     batches = any(stage.role is Role.COLLATE for stage in layout.survey.stages)
@@ -154,22 +155,14 @@ def _methods_of(transform: Any) -> Iterator[Any]:
             yield method.__get__(transform)
 
 
-@functools.cache
-def _plan_workers() -> None:
-    """Has each worker of a watched pipeline start with its plan. Others start as before."""
-    iterator: Any = sys.modules[_PROCESSES].ProcessPrefetchDatasetIterator
-    start = iterator.start_prefetch
-
-    @functools.wraps(start)
-    def start_prefetch(self: Any) -> None:
-        own, plan = self._worker_init_fn, WorkerPlan.for_worker_of(self._iter_parent)
-        self._worker_init_fn = functools.partial(_start_worker, own, plan) if plan else own
-        try:
-            start(self)
-        finally:
-            self._worker_init_fn = own
-
-    iterator.start_prefetch = start_prefetch
+def _start_with_a_plan(start: Any, iterator: Any) -> None:
+    """Each worker of a watched pipeline starts with its plan. Others start as before."""
+    own, plan = iterator._worker_init_fn, WorkerPlan.for_worker_of(iterator._iter_parent)
+    iterator._worker_init_fn = functools.partial(_start_worker, own, plan) if plan else own
+    try:
+        start(iterator)
+    finally:
+        iterator._worker_init_fn = own
 
 
 def _start_worker(own: Callable[[], None] | None, plan: WorkerPlan) -> None:

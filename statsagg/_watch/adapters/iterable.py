@@ -28,7 +28,7 @@ from statsagg._watch.stage import name_and_location
 _INSIDES = {
     "grain": "statsagg._watch.adapters.grain",
     "torchdata.nodes": "statsagg._watch.adapters.nodes",
-    "torch.utils.data": "statsagg._watch.adapters.torch_loader.wrappers",
+    "torch.utils.data": "statsagg._watch.adapters.torch_loader.held_loader",
     "datasets": "statsagg._watch.adapters.bare_stream",
     "webdataset": "statsagg._watch.adapters.bare_stream",
 }

@@ -7,12 +7,13 @@ import inspect
 import sys
 from typing import Any
 
-from statsagg._probes.attributes import attributes_of
+from statsagg._probes.attributes import attributes_of, is_a
 from statsagg._probes.naming import unique
 from statsagg._probes.pipeline import Watched
 from statsagg._schema.description import Group, Pipeline, Role, Setting
 from statsagg._watch import crew
-from statsagg._watch.adapters.streams import is_a, stream_of
+from statsagg._watch.adapters.intercept import intercept
+from statsagg._watch.adapters.streams import stream_of
 from statsagg._watch.adapters.versions import knowing
 from statsagg._watch.crew import Layout, WorkerPlan
 from statsagg._watch.epoch import Epoch
@@ -31,7 +32,7 @@ def begin(pipeline: Any, watched: Watched) -> Epoch | None:
     with knowing("torchdata", (0, 10), (0, 12)):
         _visit(pipeline.root if is_loader else pipeline, layout, settings)
         if layout.sent_to_workers:
-            _plan_workers()
+            intercept(sys.modules[_MAP]._ParallelMapperIter, "__init__", _initialize_with_a_plan)
     batches = "batch_size" in settings
     layout.described = layout.described._replace(batches=batches, settings=(*settings.items(),))
     return crew.begin(pipeline, layout, watched)
@@ -91,18 +92,9 @@ class _InWorker:
         return joined.run(self._function, item) if joined else self._function(item)
 
 
-@functools.cache
-def _plan_workers() -> None:
-    """Has each worker of a watched pipeline start with its plan. Others start as before."""
-    iterator: Any = sys.modules[_MAP]._ParallelMapperIter
-    initialize = iterator.__init__
-    signature = inspect.signature(initialize)
-
-    @functools.wraps(initialize)
-    def planning(*args: Any, **keywords: Any) -> None:
-        given = signature.bind(*args, **keywords).arguments
-        if given["method"] == "process" and (plan := WorkerPlan.for_worker_of(given["source"])):
-            given["map_fn"] = _InWorker(given["map_fn"], plan)
-        initialize(**given)
-
-    iterator.__init__ = planning
+def _initialize_with_a_plan(initialize: Any, /, *args: Any, **keywords: Any) -> None:
+    """Each worker of a watched pipeline starts with its plan. Others start as before."""
+    given = inspect.signature(initialize).bind(*args, **keywords).arguments
+    if given["method"] == "process" and (plan := WorkerPlan.for_worker_of(given["source"])):
+        given["map_fn"] = _InWorker(given["map_fn"], plan)
+    initialize(**given)

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from statsagg._probes.attributes import attributes_of
+from statsagg._probes.attributes import attributes_of, is_a
 from statsagg._probes.naming import name_of
 from statsagg._schema.description import Group, Role, Setting
 from statsagg._watch.adapters.versions import knowing
@@ -47,11 +47,6 @@ def stream_of(dataset: object) -> Stream | None:
         with knowing("webdataset", (0, 2), (2,)):
             return _webdataset(dataset)
     return None
-
-
-def is_a(value: object, module: str, name: str) -> bool:
-    """Like `isinstance`, but it imports nothing and runs none of the value's code."""
-    return issubclass(type(value), getattr(sys.modules.get(module), name, ()))
 
 
 def _hugging_face(dataset: Any) -> Stream:

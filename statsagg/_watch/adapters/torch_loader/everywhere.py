@@ -91,7 +91,7 @@ class _Loaders:
     def _is_ours(self, loader: Any) -> bool:
         """A loader inside a watched one is part of that one's work."""
         presence = running.thread.presence
-        if presence is None or not passes.is_a_loaders(presence):
+        if presence is None or not passes.belongs_to_a_loader(presence):
             return accepts(loader)
         if (scope := presence.scope).aggregator is not self._aggregator:
             _notices.warn_once(

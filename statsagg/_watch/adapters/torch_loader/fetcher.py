@@ -22,9 +22,9 @@ from statsagg._probes.presence import Presence
 from statsagg._probes.scope import Phase, Scope
 from statsagg._probes.timer import Timer, running
 from statsagg._schema.description import CONSUMER, Starting
+from statsagg._watch.adapters.intercept import intercept
 from statsagg._watch.adapters.torch_loader import worker
 from statsagg._watch.adapters.torch_loader.handover import WORKERS
-from statsagg._watch.adapters.torch_loader.intercept import intercept
 from statsagg._watch.adapters.torch_loader.survey import LoaderSurvey
 from statsagg._watch.adapters.torch_loader.worker import Worker
 from statsagg._watch.proxy import Proxy

@@ -14,8 +14,8 @@ from statsagg._probes.naming import location_of, name_of
 from statsagg._probes.scope import Scope
 from statsagg._probes.timer import Timer
 from statsagg._schema.description import Role, Stage
+from statsagg._watch.adapters.intercept import intercept
 from statsagg._watch.adapters.torch_loader import handover
-from statsagg._watch.adapters.torch_loader.intercept import intercept
 from statsagg._watch.adapters.torch_loader.latecomers import Latecomer
 from statsagg._watch.callables import use_of
 

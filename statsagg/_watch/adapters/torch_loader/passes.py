@@ -33,10 +33,10 @@ from statsagg._probes.scope import Scope
 from statsagg._probes.timer import running
 from statsagg._schema.description import CONSUMER, Group, Pipeline, Setting, Starting
 from statsagg._schema.samples import WAITING_MODULES
+from statsagg._watch.adapters.intercept import intercept
 from statsagg._watch.adapters.torch_loader import loop_work, wrapping
 from statsagg._watch.adapters.torch_loader.fetcher import Fetching, Plan
 from statsagg._watch.adapters.torch_loader.handover import WORKERS, Receiver
-from statsagg._watch.adapters.torch_loader.intercept import intercept
 from statsagg._watch.adapters.torch_loader.latecomers import ITERATORS, Latecomer
 from statsagg._watch.adapters.torch_loader.survey import LoaderSurvey
 from statsagg._watch.epoch import Epoch
@@ -143,9 +143,10 @@ class _Pass(Presence):
         return any(name.startswith(_WAITING) for name in functions)
 
     def _note_endings(self, telling: range) -> None:
-        """Not while all is well: asking reaps a dead worker, which PyTorch has to find first.
+        """Records the exit codes that are in `telling`, once the pass has ended or failed.
 
-        Workers that did all their work can still fail as Python exits, which is not `telling`.
+        Asking sooner would reap a dead worker, which PyTorch has to find first. Workers that did
+        all their work can still fail as Python exits, and that code is left out.
         """
         for number, process in enumerate(self._processes):
             with suppress(ValueError, AttributeError):
@@ -197,7 +198,7 @@ def engine_of(loader: Any) -> Any:
     return attributes_of(loader).get("base_dataloader", loader)
 
 
-def is_a_loaders(presence: Presence) -> bool:
+def belongs_to_a_loader(presence: Presence) -> bool:
     return isinstance(presence, _Pass | Fetching)
 
 

@@ -18,9 +18,9 @@ from statsagg._probes.naming import location_of, name_of
 from statsagg._probes.scope import Scope
 from statsagg._probes.timer import Timer, running
 from statsagg._schema.description import Role, Stage
+from statsagg._watch.adapters.intercept import intercept
 from statsagg._watch.adapters.streams import stream_of
 from statsagg._watch.adapters.torch_loader.handover import WORKERS, Receiver
-from statsagg._watch.adapters.torch_loader.intercept import intercept
 from statsagg._watch.adapters.versions import Unseen
 from statsagg._watch.survey import Survey
 

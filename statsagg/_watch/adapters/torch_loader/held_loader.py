@@ -7,9 +7,8 @@ from typing import Any
 
 from torch.utils.data import Dataset
 
-from statsagg._probes.attributes import attributes_of, class_attribute
+from statsagg._probes.attributes import attributes_of, class_attribute, is_a
 from statsagg._probes.pipeline import Watched
-from statsagg._watch.adapters.streams import is_a
 from statsagg._watch.adapters.torch_loader import passes
 from statsagg._watch.adapters.torch_loader.loader import accepts
 from statsagg._watch.adapters.versions import Unseen
