@@ -13,7 +13,7 @@ import statsagg as sa
 
 BATCH_SIZE = 64
 CONTEXT = 8
-WIDTH = 384
+WIDTH = 160
 VOCABULARY = 8000
 SAMPLED_LINES = 60_000
 WORD = re.compile(r"\w+|[^\w\s]")
