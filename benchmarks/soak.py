@@ -4,6 +4,7 @@ import gc
 import os
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -43,6 +44,7 @@ def run() -> Iterator[Row]:
             for _ in range(epochs):
                 for _ in loader:
                     pass
+            time.sleep(1.5)  # For the sampler to end, and close its timer.
             loader.aggregator.flush()
 
         train(WARM_UP_EPOCHS)
