@@ -109,12 +109,12 @@ class Store:
 
     def retire_idle_blocks(self) -> None:
         """Keep only the totals of blocks that no recorder has. A parent reads its child's."""
-        if self._parent is None and self._lock.acquire(blocking=False):
-            try:
-                for series in list(self._blocks):
+        for series in paced(list(self._blocks) if self._parent is None else ()):
+            if self._lock.acquire(blocking=False):
+                try:
                     self._retire(series)
-            finally:
-                self._lock.release()
+                finally:
+                    self._lock.release()
 
     def forget(self, pipeline: str, last_stretch: int) -> None:
         """Stretches up to that one live on only in the totals of their tags."""
