@@ -1,5 +1,6 @@
 """What TensorBoard's own tabs show of two launches in one logdir, and of users' layouts."""
 
+import itertools
 import re
 import time
 
@@ -8,6 +9,7 @@ import tensorboardX
 import torch.utils.tensorboard
 
 import statsagg as sa
+from support.events import scalars
 from support.pictures import consume, planted
 from support.tensorboard import serve, wait_until
 
@@ -23,6 +25,7 @@ WRITERS = {
     "x": lambda path, n: tensorboardX.SummaryWriter(path, filename_suffix=f".{n}"),
 }
 P50 = "t/p50"
+LOSSES = itertools.count()
 
 
 def launch(writer, steps, value, tell_step=None):
@@ -32,6 +35,13 @@ def launch(writer, steps, value, tell_step=None):
             (tell_step or type(aggregator).set_step)(aggregator, step)
             aggregator.add_to_histogram("t", value)
             aggregator.flush()
+
+
+def log_loss(writer, step):
+    """tensorboardX's `flush` does not wait for its queue, so here the test does."""
+    writer.add_scalar("loss", mark := next(LOSSES), step)
+    if isinstance(writer, tensorboardX.SummaryWriter):
+        wait_until(lambda: writer.flush() or (step, mark) in scalars(writer.logdir, "loss"))
 
 
 def with_layout(directory, stage):
@@ -55,9 +65,7 @@ def logdir(tmp_path_factory):
         launch(root / "rerun", steps, value, lambda to, step: to.add_scalar("loss", 0, step))
         for name, make in WRITERS.items():
             with make(str(root / f"rerun-{name}"), value) as writer:
-                launch(
-                    writer, steps, value, lambda _, step, w=writer: w.add_scalar("loss", 0, step)
-                )
+                launch(writer, steps, value, lambda _, step, w=writer: log_loss(w, step))
         consume(planted(secs=value), len(steps), logdir=root / "watched", name="train").close()
     with torch.utils.tensorboard.SummaryWriter(root / "a-first") as writer:
         writer.add_custom_scalars({"Theirs": {"losses": ["Multiline", ["loss"]]}})
