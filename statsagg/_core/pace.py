@@ -47,6 +47,5 @@ def rest_if_due() -> None:
 
 def _resting(items: Iterable[_T]) -> Iterator[_T]:
     for item in items:
-        if time.perf_counter() > _pace.slice_ends:  # Quicker than the call.
-            rest_if_due()
+        rest_if_due()
         yield item

@@ -167,6 +167,7 @@ class Timer:
     ) -> None:
         """One clock read ends a call and begins the next."""
         thread, now, calls = running.thread, self._now, 0
+        # A store into `DISCARD` would run Python code for each item.
         cells, free = ([0.0], iter([0])) if last_item is DISCARD else last_item.open()
         cell = next(free)
         began = start = now()

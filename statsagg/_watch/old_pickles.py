@@ -1,6 +1,5 @@
 """The names by which the first release pickled a watched object, under their old modules."""
 
-import importlib
 import sys
 from typing import Any
 
@@ -17,8 +16,9 @@ def LoaderWatch(watched: Watched) -> Watched:
 
 
 def view_of(loader: Any, watched: Watched) -> Any:
-    adapter = importlib.import_module("statsagg._watch.adapters.torch_loader.loader")
-    return adapter.watch(loader, watched)
+    from statsagg._watch.adapters.torch_loader.loader import watch  # It imports PyTorch.
+
+    return watch(loader, watched)
 
 
 for _module in "iterable", "loader", "pipeline":
