@@ -23,7 +23,7 @@ _OF_THE_CONSUMER = frozenset(
 
 
 class _Source(NamedTuple):
-    """What is added up over workers, epochs and stretches. A pipeline's times are in seconds."""
+    """What is added up over workers, epochs and revisions. A pipeline's times are in seconds."""
 
     pipeline: str | None
     """None for a statistic that the user has named."""

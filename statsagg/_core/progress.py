@@ -29,11 +29,11 @@ def is_named_by_user(series: Series) -> bool:
     return not series.measure and (series.tag is not None or series.counter is not None)
 
 
-def by_stretch(values: Values) -> dict[Key, Values]:
+def by_revision(values: Values) -> dict[Key, Values]:
     """What diagnosis reads: the pipelines' series, without the names that they are shown under."""
     result: defaultdict[Key, Values] = defaultdict(dict)
     for series, value in paced(values.items()):
-        if in_pipeline(series) and series.stretch != EARLIER:
+        if in_pipeline(series) and series.revision != EARLIER:
             shown = series.tag is not None or series.counter is not None
             bare = series._replace(tag=None, counter=None) if shown else series
             add_into(result[series.key], [(bare, value)])
@@ -41,7 +41,7 @@ def by_stretch(values: Values) -> dict[Key, Values]:
 
 
 def description_in(values: Values) -> Description:
-    """Of one stretch of one pipeline."""
+    """Of one revision of one pipeline."""
     given = [(v.time, s.part) for s, v in values.items() if s.part and isinstance(v, Reading)]
     return assembled(part for _, part in sorted(given, key=lambda pair: pair[0]))
 

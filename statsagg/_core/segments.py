@@ -1,4 +1,4 @@
-"""Stretches of memory that hold labelled blocks, so that another process can read them.
+"""Areas of memory that hold labelled blocks, so that another process can read them.
 
 An entry is the length of its label, the label's checksum, the label (its series, pickled) and the
 block. The length is written last, so a reader sees whole entries only.

@@ -10,7 +10,7 @@ from statsagg._schema.description import Part
 from statsagg._schema.samples import Site, Stall
 
 EARLIER = -1
-"""The stretch that stands for all those that are too old to be diagnosed."""
+"""The revision that stands for all those that are too old to be diagnosed."""
 
 
 class Kind(enum.IntEnum):
@@ -25,7 +25,7 @@ class Kind(enum.IntEnum):
 class Key(NamedTuple):
     host: str
     pipeline: str
-    stretch: int = 0
+    revision: int = 0
     """Counts the times that the pipeline has been changed."""
 
 
@@ -45,7 +45,7 @@ class Series(NamedTuple):
     stage: str = ""
     measure: str = ""
     startup: bool = False
-    stretch: int = 0
+    revision: int = 0
     part: Part | None = None
     """A part of the pipeline's description. It is a scalar, whose time says when it was given."""
     at: Site | Stall | None = None
@@ -53,7 +53,7 @@ class Series(NamedTuple):
 
     @property
     def key(self) -> Key:
-        return Key(self.host, self.pipeline, self.stretch)
+        return Key(self.host, self.pipeline, self.revision)
 
 
 class Reading(NamedTuple):

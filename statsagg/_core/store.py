@@ -116,11 +116,11 @@ class Store:
                 finally:
                     self._lock.release()
 
-    def forget(self, pipeline: str, last_stretch: int) -> None:
-        """Stretches up to that one live on only in the totals of their tags."""
+    def forget(self, pipeline: str, last_revision: int) -> None:
+        """Revisions up to that one live on only in the totals of their tags."""
         self.retire_idle_blocks()
         with self._lock:
-            self._forgotten[pipeline] = last_stretch
+            self._forgotten[pipeline] = last_revision
             totals, self._totals = self._totals, {}
             self._keep(totals.items())
             for series in [s for s in self._free if self._is_forgotten(s.key)]:
@@ -241,7 +241,7 @@ class Store:
             if self._is_forgotten(series.key):
                 if series.at or (series.tag is None and series.counter is None and series.label):
                     continue
-                series = series._replace(stretch=EARLIER, part=None)
+                series = series._replace(revision=EARLIER, part=None)
             if series.kind is not Kind.STALL and self._admit(series, check_kinds=False):
                 value = blocks.value_of(raw)
                 with self._lock:
@@ -249,7 +249,7 @@ class Store:
                     self._collected = False
 
     def _is_forgotten(self, key: Key) -> bool:
-        return EARLIER < key.stretch <= self._forgotten.get(key.pipeline, EARLIER)
+        return EARLIER < key.revision <= self._forgotten.get(key.pipeline, EARLIER)
 
     def become_child(self) -> None:
         if self._children is not None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from statsagg._core.progress import by_stretch
+from statsagg._core.progress import by_revision
 from statsagg._core.series import Key, Progress, Values, since
 from statsagg._diagnosis import dates
 from statsagg._formats import record
@@ -66,7 +66,7 @@ class DatedRecord(NamedTuple):
 
 def unpacked(dated: DatedRecord) -> dict[Key, Values]:
     """A record's statistics, by pipeline. This is slow, so callers cache it."""
-    return by_stretch(dated.values())
+    return by_revision(dated.values())
 
 
 @dataclass

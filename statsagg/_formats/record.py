@@ -9,7 +9,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from statsagg._core.histogram import Histogram, counts_of
 from statsagg._core.pace import paced, rest_if_due
 from statsagg._core.places import STORED_SITES, with_fewer_places
-from statsagg._core.progress import by_stretch, description_in, steady_progress
+from statsagg._core.progress import by_revision, description_in, steady_progress
 from statsagg._core.series import Kind, Reading, Series, Value, Values
 from statsagg._core.snapshot import Timelines
 from statsagg._formats.record_checks import check_header, check_series, malformed
@@ -37,7 +37,7 @@ def encode_record(
 ) -> bytes:
     record = Record(version=VERSION, origin=origin, start_time=start_time, time=time, number=number)
     body = Record.SeriesList()
-    for key, its_values in sorted(by_stretch(with_fewer_places(values, STORED_SITES)).items()):
+    for key, its_values in sorted(by_revision(with_fewer_places(values, STORED_SITES)).items()):
         description, [progress] = (
             description_in(its_values),
             steady_progress(its_values, time).values(),
@@ -100,7 +100,7 @@ def _checked(record: Record) -> Record:
 
 
 def _encode_series(series: Series, value: Value) -> Record.Series:
-    kind, _, _, label, host, pipeline, stage, measure, startup, stretch, _, at = series
+    kind, _, _, label, host, pipeline, stage, measure, startup, revision, _, at = series
     entry = Record.Series(
         kind=kind,
         label=label,
@@ -109,7 +109,7 @@ def _encode_series(series: Series, value: Value) -> Record.Series:
         stage=stage,
         measure=measure,
         startup=startup,
-        stretch=stretch,
+        revision=revision,
         **encode_place(at),
     )
     if isinstance(value, Histogram):
@@ -129,7 +129,7 @@ def _decode_series(entry: Record.Series) -> tuple[Series, Value]:
     check_series(entry)
     kind = Kind(entry.kind)
     place = entry.label, entry.host, entry.pipeline, entry.stage, entry.measure, entry.startup
-    series = Series(kind, None, None, *place, entry.stretch, None, decode_place(entry))
+    series = Series(kind, None, None, *place, entry.revision, None, decode_place(entry))
     if kind is Kind.SCALAR:
         return series, Reading(entry.time, entry.value)
     if kind is not Kind.HISTOGRAM:

@@ -23,7 +23,7 @@ def encode_description(key: Key, description: Description) -> Record.Pipeline:
         "groups": [group._asdict() for group in groups],
     }
     return Record.Pipeline(
-        host=key.host, name=key.pipeline, stretch=key.stretch, notes=notes, **fields
+        host=key.host, name=key.pipeline, revision=key.revision, notes=notes, **fields
     )
 
 
@@ -39,7 +39,7 @@ def decode_description(stored: Record.Pipeline) -> Iterator[tuple[Series, Readin
         *(_read(Group, each) for each in stored.groups),
         *map(Note, stored.notes),
     ]
-    place = Series(Kind.SCALAR, host=stored.host, pipeline=stored.name, stretch=stored.stretch)
+    place = Series(Kind.SCALAR, host=stored.host, pipeline=stored.name, revision=stored.revision)
     return ((place._replace(part=part), Reading(0.0, 0.0)) for part in parts)
 
 

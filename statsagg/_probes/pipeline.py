@@ -1,4 +1,4 @@
-"""Gives a pipeline its name, and starts a new stretch of its statistics when it has changed."""
+"""Gives a pipeline its name, and starts a new revision of its statistics when it has changed."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from statsagg._probes.naming import unique
 from statsagg._probes.scope import Scope
 from statsagg._schema.description import Pipeline
 
-_KEPT_STRETCHES = 8
+_KEPT_REVISIONS = 8
 _SIZES_PER_ORIGIN = 8  # A dataset that grows with each epoch must not use up the aggregator.
 _LEAST_SIZE_OF_A_RERUN = 0.5  # Of the earlier pipeline's. Anything smaller may be validation.
 _PLAIN, _LONGEST_SETTING = (bool, int, float, str, type(None)), 4
@@ -85,7 +85,7 @@ class Look(NamedTuple):
 
 
 @dataclass
-class _Stretch:
+class _Revision:
     number: int
     described: Pipeline
     look: Look
@@ -100,7 +100,7 @@ class _Known:
 
     names: dict[Hashable, str] = field(default_factory=dict)
     purposes: dict[Hashable, list[Purpose]] = field(default_factory=dict)
-    stretches: dict[str, _Stretch] = field(default_factory=dict)
+    revisions: dict[str, _Revision] = field(default_factory=dict)
 
 
 _known: weakref.WeakKeyDictionary[Store, _Known] = weakref.WeakKeyDictionary()
@@ -118,7 +118,7 @@ class Watched(NamedTuple):
 
     def claim(self) -> Watched:
         """Until its first epoch, its own diagnosis is not that of one that it may replace."""
-        last = _known_to(self.aggregator).stretches.get(self.name)
+        last = _known_to(self.aggregator).revisions.get(self.name)
         announce_epoch(self.aggregator, Key("", self.name, 0 if last is None else last.number + 1))
         return self
 
@@ -129,27 +129,27 @@ class Watched(NamedTuple):
     def begin_epoch(self, described: Pipeline, look: Look | None) -> Scope:
         """A new scope each time, as a job may learn its rank late. No `look` means no change."""
         _made_since_iterated.pop(self.origin.lines, None)
-        stretches = _known_to(self.aggregator).stretches
-        last = stretches.get(self.name)
+        revisions = _known_to(self.aggregator).revisions
+        last = revisions.get(self.name)
         scope = Scope(self.aggregator, self.name, self.prefix)
         if last is None or (look is not None and self._has_changed(last, described, look)):
             began, number = time.time(), 0 if last is None else last.number + 1
-            if (store := store_of(self.aggregator)) is not None and number >= _KEPT_STRETCHES:
-                store.forget(self.name, number - _KEPT_STRETCHES)
-            self._replace_earlier_tries(scope, stretches)
+            if (store := store_of(self.aggregator)) is not None and number >= _KEPT_REVISIONS:
+                store.forget(self.name, number - _KEPT_REVISIONS)
+            self._replace_earlier_tries(scope, revisions)
         else:
             began, number, look = last.described.began, last.number, last.look
         described = described._replace(cores=machine.cores(), machine=platform.node(), began=began)
         described = described._replace(ranks=machine.rank_count())
-        stretches[self.name] = _Stretch(
+        revisions[self.name] = _Revision(
             number, described, look or Look(None), self.origin, self.purpose, next(_events)
         )
-        scope = replace(scope, stretch=number, began=began)
+        scope = replace(scope, revision=number, began=began)
         scope.describe(described)
         announce_epoch(self.aggregator, scope.key)
         return scope
 
-    def _has_changed(self, last: _Stretch, described: Pipeline, look: Look) -> bool:
+    def _has_changed(self, last: _Revision, described: Pipeline, look: Look) -> bool:
         then = last.look.shape, last.described.settings, last.origin.cell
         if then != (look.shape, described.settings, self.origin.cell):
             return True
@@ -157,12 +157,12 @@ class Watched(NamedTuple):
         changed = (value for place, value in look.values if before.get(place, value) != value)
         return last.origin != self.origin and any(not same or type(v) is not int for v in changed)
 
-    def _replace_earlier_tries(self, scope: Scope, stretches: dict[str, _Stretch]) -> None:
+    def _replace_earlier_tries(self, scope: Scope, revisions: dict[str, _Revision]) -> None:
         """One that runs again is described anew, and so counts again."""
-        for name, other in list(stretches.items()):
+        for name, other in list(revisions.items()):
             ended = name != self.name and other.last_epoch < self.origin.event
             if ended and self.purpose and other.purpose and self.purpose.repeats(other.purpose):
-                its_scope = replace(scope, pipeline=name, stretch=other.number, described=set())
+                its_scope = replace(scope, pipeline=name, revision=other.number, described=set())
                 its_scope.describe(other.described._replace(replaced=True))
                 other.purpose = None
 

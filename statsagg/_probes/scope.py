@@ -34,9 +34,9 @@ class Scope:
     pipeline: str = ""
     prefix: str = ""
     counter_prefix: str = ""
-    stretch: int = 0
+    revision: int = 0
     began: float = 0.0
-    """When that stretch did, in seconds since the epoch. Probes do less as it ages."""
+    """When that revision began, in seconds since the epoch. Probes do less as it ages."""
     shown: bool = True
     """False where only diagnosis should see the statistics."""
     bare_functions: bool = False
@@ -48,7 +48,7 @@ class Scope:
 
     @property
     def key(self) -> Key:
-        return Key(self.host, self.pipeline, self.stretch)
+        return Key(self.host, self.pipeline, self.revision)
 
     def recorder(
         self,
@@ -103,5 +103,5 @@ class Scope:
 
     def _place(self, series: Series, stage: str, measure: str) -> Recorder:
         kind, tag, counter, label, *_, startup, _, part, at = series
-        place = self.host, self.pipeline, stage, measure, startup, self.stretch
+        place = self.host, self.pipeline, stage, measure, startup, self.revision
         return recorder_for(self.aggregator, Series(kind, tag, counter, label, *place, part, at))

@@ -37,7 +37,7 @@ class Record(_message.Message):
         source: str
         def __init__(self, file: _Optional[str] = ..., number: _Optional[int] = ..., function: _Optional[str] = ..., source: _Optional[str] = ..., in_library: bool = ...) -> None: ...
     class Pipeline(_message.Message):
-        __slots__ = ["batches", "began", "cores", "finished", "groups", "hint", "host", "library", "machine", "name", "notes", "opaque", "ranks", "replaced", "settings", "stages", "stretch"]
+        __slots__ = ["batches", "began", "cores", "finished", "groups", "hint", "host", "library", "machine", "name", "notes", "opaque", "ranks", "replaced", "revision", "settings", "stages"]
         class Group(_message.Message):
             __slots__ = ["drained_by", "most", "most_setting", "name", "processes", "setting", "size", "within"]
             DRAINED_BY_FIELD_NUMBER: _ClassVar[int]
@@ -124,9 +124,9 @@ class Record(_message.Message):
         OPAQUE_FIELD_NUMBER: _ClassVar[int]
         RANKS_FIELD_NUMBER: _ClassVar[int]
         REPLACED_FIELD_NUMBER: _ClassVar[int]
+        REVISION_FIELD_NUMBER: _ClassVar[int]
         SETTINGS_FIELD_NUMBER: _ClassVar[int]
         STAGES_FIELD_NUMBER: _ClassVar[int]
-        STRETCH_FIELD_NUMBER: _ClassVar[int]
         batches: bool
         began: float
         cores: float
@@ -141,19 +141,19 @@ class Record(_message.Message):
         opaque: bool
         ranks: int
         replaced: bool
+        revision: int
         settings: _containers.RepeatedCompositeFieldContainer[Record.Pipeline.Setting]
         stages: _containers.RepeatedCompositeFieldContainer[Record.Pipeline.Stage]
-        stretch: int
-        def __init__(self, host: _Optional[str] = ..., name: _Optional[str] = ..., stretch: _Optional[int] = ..., library: _Optional[str] = ..., opaque: bool = ..., batches: bool = ..., settings: _Optional[_Iterable[_Union[Record.Pipeline.Setting, _Mapping]]] = ..., cores: _Optional[float] = ..., machine: _Optional[str] = ..., began: _Optional[float] = ..., replaced: bool = ..., stages: _Optional[_Iterable[_Union[Record.Pipeline.Stage, _Mapping]]] = ..., groups: _Optional[_Iterable[_Union[Record.Pipeline.Group, _Mapping]]] = ..., notes: _Optional[_Iterable[str]] = ..., ranks: _Optional[int] = ..., finished: bool = ..., hint: _Optional[str] = ...) -> None: ...
+        def __init__(self, host: _Optional[str] = ..., name: _Optional[str] = ..., revision: _Optional[int] = ..., library: _Optional[str] = ..., opaque: bool = ..., batches: bool = ..., settings: _Optional[_Iterable[_Union[Record.Pipeline.Setting, _Mapping]]] = ..., cores: _Optional[float] = ..., machine: _Optional[str] = ..., began: _Optional[float] = ..., replaced: bool = ..., stages: _Optional[_Iterable[_Union[Record.Pipeline.Stage, _Mapping]]] = ..., groups: _Optional[_Iterable[_Union[Record.Pipeline.Group, _Mapping]]] = ..., notes: _Optional[_Iterable[str]] = ..., ranks: _Optional[int] = ..., finished: bool = ..., hint: _Optional[str] = ...) -> None: ...
     class Progress(_message.Message):
-        __slots__ = ["began", "consumer_secs", "course", "elements", "host", "pipeline", "stretch", "wait_secs"]
+        __slots__ = ["began", "consumer_secs", "course", "elements", "host", "pipeline", "revision", "wait_secs"]
         BEGAN_FIELD_NUMBER: _ClassVar[int]
         CONSUMER_SECS_FIELD_NUMBER: _ClassVar[int]
         COURSE_FIELD_NUMBER: _ClassVar[int]
         ELEMENTS_FIELD_NUMBER: _ClassVar[int]
         HOST_FIELD_NUMBER: _ClassVar[int]
         PIPELINE_FIELD_NUMBER: _ClassVar[int]
-        STRETCH_FIELD_NUMBER: _ClassVar[int]
+        REVISION_FIELD_NUMBER: _ClassVar[int]
         WAIT_SECS_FIELD_NUMBER: _ClassVar[int]
         began: float
         consumer_secs: float
@@ -161,22 +161,22 @@ class Record(_message.Message):
         elements: int
         host: str
         pipeline: str
-        stretch: int
+        revision: int
         wait_secs: float
-        def __init__(self, host: _Optional[str] = ..., pipeline: _Optional[str] = ..., elements: _Optional[int] = ..., wait_secs: _Optional[float] = ..., consumer_secs: _Optional[float] = ..., stretch: _Optional[int] = ..., began: _Optional[float] = ..., course: _Optional[_Iterable[float]] = ...) -> None: ...
+        def __init__(self, host: _Optional[str] = ..., pipeline: _Optional[str] = ..., elements: _Optional[int] = ..., wait_secs: _Optional[float] = ..., consumer_secs: _Optional[float] = ..., revision: _Optional[int] = ..., began: _Optional[float] = ..., course: _Optional[_Iterable[float]] = ...) -> None: ...
     class Series(_message.Message):
-        __slots__ = ["histogram", "host", "kind", "label", "measure", "pipeline", "site", "stage", "stall", "startup", "stretch", "time", "value"]
+        __slots__ = ["histogram", "host", "kind", "label", "measure", "pipeline", "revision", "site", "stage", "stall", "startup", "time", "value"]
         HISTOGRAM_FIELD_NUMBER: _ClassVar[int]
         HOST_FIELD_NUMBER: _ClassVar[int]
         KIND_FIELD_NUMBER: _ClassVar[int]
         LABEL_FIELD_NUMBER: _ClassVar[int]
         MEASURE_FIELD_NUMBER: _ClassVar[int]
         PIPELINE_FIELD_NUMBER: _ClassVar[int]
+        REVISION_FIELD_NUMBER: _ClassVar[int]
         SITE_FIELD_NUMBER: _ClassVar[int]
         STAGE_FIELD_NUMBER: _ClassVar[int]
         STALL_FIELD_NUMBER: _ClassVar[int]
         STARTUP_FIELD_NUMBER: _ClassVar[int]
-        STRETCH_FIELD_NUMBER: _ClassVar[int]
         TIME_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
         histogram: Record.Histogram
@@ -185,14 +185,14 @@ class Record(_message.Message):
         label: str
         measure: str
         pipeline: str
+        revision: int
         site: Record.Site
         stage: str
         stall: Record.Stall
         startup: bool
-        stretch: int
         time: float
         value: float
-        def __init__(self, kind: _Optional[int] = ..., label: _Optional[str] = ..., host: _Optional[str] = ..., pipeline: _Optional[str] = ..., stage: _Optional[str] = ..., measure: _Optional[str] = ..., startup: bool = ..., histogram: _Optional[_Union[Record.Histogram, _Mapping]] = ..., value: _Optional[float] = ..., time: _Optional[float] = ..., stretch: _Optional[int] = ..., site: _Optional[_Union[Record.Site, _Mapping]] = ..., stall: _Optional[_Union[Record.Stall, _Mapping]] = ...) -> None: ...
+        def __init__(self, kind: _Optional[int] = ..., label: _Optional[str] = ..., host: _Optional[str] = ..., pipeline: _Optional[str] = ..., stage: _Optional[str] = ..., measure: _Optional[str] = ..., startup: bool = ..., histogram: _Optional[_Union[Record.Histogram, _Mapping]] = ..., value: _Optional[float] = ..., time: _Optional[float] = ..., revision: _Optional[int] = ..., site: _Optional[_Union[Record.Site, _Mapping]] = ..., stall: _Optional[_Union[Record.Stall, _Mapping]] = ...) -> None: ...
     class SeriesList(_message.Message):
         __slots__ = ["pipelines", "series"]
         PIPELINES_FIELD_NUMBER: _ClassVar[int]

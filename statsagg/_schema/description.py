@@ -94,7 +94,7 @@ class Pipeline(NamedTuple):
     cores: float | None = None
     machine: str = ""
     began: float = 0.0
-    """When this stretch did, in seconds since the epoch. Format 1 does not say."""
+    """When this revision began, in seconds since the epoch. Format 1 does not say."""
     replaced: bool = False
     """Whether a later pipeline, under another name, looks like a second try at the same job."""
     ranks: int = 0

@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from statsagg._core.aggregator import StatsAggregator
-from statsagg._core.progress import by_stretch, description_in
+from statsagg._core.progress import by_revision, description_in
 from statsagg._core.snapshot import contents_of
 from statsagg._probes import machine
 from statsagg._probes.scope import Scope
@@ -45,9 +45,9 @@ def run_watched(program: Program, logdir: str) -> int:
 
 def _mark_as_finished(aggregator: StatsAggregator) -> None:
     """The closing report waits for this from every rank."""
-    for key, values in by_stretch(contents_of(aggregator.snapshot()).values).items():
+    for key, values in by_revision(contents_of(aggregator.snapshot()).values).items():
         if (described := description_in(values).pipeline).ranks > 1:
-            scope = Scope(aggregator, key.pipeline, stretch=key.stretch, host=key.host)
+            scope = Scope(aggregator, key.pipeline, revision=key.revision, host=key.host)
             scope.describe(described._replace(finished=True))
 
 

@@ -135,9 +135,9 @@ class _Timing:
 
     def own_timer(self) -> Timer | None:
         if self.aggregator is not None and self._own.timer is None:
-            _, pipeline, stretch = self._home or Key("", "")
+            _, pipeline, revision = self._home or Key("", "")
             scope = Scope(
-                self.destination(), pipeline, stretch=stretch, phase=Phase(starting=False)
+                self.destination(), pipeline, revision=revision, phase=Phase(starting=False)
             )
             self._own.timer = Timer(scope, self.stage)
         return self._own.timer

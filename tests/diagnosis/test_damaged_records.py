@@ -201,7 +201,7 @@ def format_2():
     return Run(list(read_events(STORED.with_name("logdir-v2"))))
 
 
-def test_format_2_opens_with_its_stretches_lines_and_stalls(tmp_path):
+def test_format_2_opens_with_its_revisions_lines_and_stalls(tmp_path):
     run = format_2()
     found = sa.diagnose(run.save(tmp_path)).to_dict()
     assert (found["settings"]["num_workers"], found["workers"][1]["items"]) == (2, 30)

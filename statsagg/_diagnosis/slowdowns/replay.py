@@ -80,9 +80,9 @@ class Replay:
         except (OSError, ValueError):  # The report on the whole does not need these records.
             return {}
 
-    def _modelled(self, stretches: dict[Key, Values]) -> PipelineModel | None:
+    def _modelled(self, revisions: dict[Key, Values]) -> PipelineModel | None:
         name = self._history and self._history.key.pipeline
-        model = next((each for each in models_of(stretches) if each.name == name), None)
+        model = next((each for each in models_of(revisions) if each.name == name), None)
         return model and replace(model, name=self.model.name, under_way=True, job=self.model.job)
 
 

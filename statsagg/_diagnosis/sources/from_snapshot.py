@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from statsagg._core import tags
 from statsagg._core.histogram import Histogram, buckets
-from statsagg._core.progress import by_stretch
+from statsagg._core.progress import by_revision
 from statsagg._core.series import Key, Series, Values, add_into
 from statsagg._core.snapshot import Timelines
 from statsagg._diagnosis.model import GroupModel, PipelineModel
@@ -24,17 +24,21 @@ _ABSORBED_ELEMENTS = 2  # A buffer makes up for a step that is about so many ele
 def models_from_values(
     values: Values, timelines: Timelines | None = None, focus: Key | None = None
 ) -> list[PipelineModel]:
-    """Of each pipeline's latest stretch, or of the one in focus."""
-    stretches = by_stretch(values)
-    wanted = (k for k in stretches if not focus or k.pipeline != focus.pipeline or k[2] == focus[2])
+    """Of each pipeline's latest revision, or of the one in focus."""
+    revisions = by_revision(values)
+    wanted = (
+        key
+        for key in revisions
+        if not focus or key.pipeline != focus.pipeline or key.revision == focus.revision
+    )
     latest = {key[:2]: key for key in sorted(wanted)}
-    return models_of({key: stretches[key] for key in latest.values()}, timelines)
+    return models_of({key: revisions[key] for key in latest.values()}, timelines)
 
 
 def models_of(
-    stretches: dict[Key, Values], timelines: Timelines | None = None
+    revisions: dict[Key, Values], timelines: Timelines | None = None
 ) -> list[PipelineModel]:
-    recorded = {key: Measurements(values) for key, values in stretches.items()}
+    recorded = {key: Measurements(values) for key, values in revisions.items()}
     models = {key: _model(key, each) for key, each in recorded.items()}
     for key in [key for key in models if not key.pipeline]:
         # Functions that ran in no pipeline's call, as in processes that were there before it.
@@ -46,8 +50,8 @@ def models_of(
             models[k].described.began for k in could
         ):  # Format 1 guessed.
             for fed in sorted(could, key=lambda k: -models[k].ran_secs)[:1]:
-                both = dict(stretches[fed])
-                add_into(both, ((_moved(s, fed), v) for s, v in stretches[key].items()))
+                both = dict(revisions[fed])
+                add_into(both, ((_moved(s, fed), v) for s, v in revisions[key].items()))
                 models[fed] = _model(fed, Measurements(both))
                 del models[key]
     return [
@@ -56,7 +60,7 @@ def models_of(
 
 
 def _moved(series: Series, key: Key) -> Series:
-    return series._replace(pipeline=key.pipeline, stretch=key.stretch)
+    return series._replace(pipeline=key.pipeline, revision=key.revision)
 
 
 def _model(key: Key, recorded: Measurements) -> PipelineModel:

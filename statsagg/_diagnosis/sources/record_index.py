@@ -81,7 +81,7 @@ class RecordIndex:
         found: list[History] = []
         for placed in by_origin.values():
             found += _histories_of([stored for *_, stored in sorted(placed, key=lambda p: p[:2])])
-        return sorted(found, key=lambda history: (history.start_time, history.key.stretch))
+        return sorted(found, key=lambda history: (history.start_time, history.key.revision))
 
 
 def _histories_of(records: list[StoredRecord]) -> Iterable[History]:
@@ -92,13 +92,13 @@ def _histories_of(records: list[StoredRecord]) -> Iterable[History]:
     for stored, shift in zip(records, shifts, strict=True):
         dated = DatedRecord(stored.header.time + shift, stored.file, stored)
         for each in stored.header.progress:
-            key = Key(each.host, each.pipeline, each.stretch)
+            key = Key(each.host, each.pipeline, each.revision)
             if (history := known.get(key)) is None:
                 began = each.began + shift
                 if not each.began or began > dated.time:  # Or by the clock before it was set back.
                     began = min(before_this, dated.time)
                 history = known[key] = History(stored.header.origin, key, began)
-                if before := known.get(key._replace(stretch=key.stretch - 1)):
+                if before := known.get(key._replace(revision=key.revision - 1)):
                     before.changed_at = began
             if not history.records or history.records[-1].time < history.changed_at:
                 totals = each.elements, each.wait_secs, each.consumer_secs
@@ -122,10 +122,10 @@ def _clock_shifts(headers: list[Record]) -> list[float]:
 def _secs_between(earlier: Record, later: Record) -> float:
     """The time between two records by the loops' own timers, which nobody can set back."""
     before = {
-        (p.host, p.pipeline, p.stretch): p.wait_secs + p.consumer_secs for p in earlier.progress
+        (p.host, p.pipeline, p.revision): p.wait_secs + p.consumer_secs for p in earlier.progress
     }
     spent = (
-        p.wait_secs + p.consumer_secs - before.get((p.host, p.pipeline, p.stretch), 0.0)
+        p.wait_secs + p.consumer_secs - before.get((p.host, p.pipeline, p.revision), 0.0)
         for p in later.progress
     )
     return min(max([_SHORTEST_GAP_SECS, *spent]), _LONGEST_GAP_SECS)
