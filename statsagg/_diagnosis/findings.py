@@ -60,7 +60,9 @@ def on_the_pace(
     drafts = []
     rules = [rule for rule in _WHILE_WAITING if not mixed or rule is not loop.uneven_calls]
     if case.is_waiting and not flow.stalls_explain_the_wait(case):
-        drafts = _found(case, _DISTORTING) or _found(case, rules)
+        drafts = (
+            _found(case, [flow.one_long_call]) or _found(case, _DISTORTING) or _found(case, rules)
+        )
     of_time = (draft.saving for draft in (*others, *drafts) if draft.saving < FATAL)
     return [*drafts, *shares.slow_ranks(case, hosts, max(of_time, default=0.0))]
 

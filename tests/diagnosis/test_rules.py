@@ -209,6 +209,36 @@ def test_slow_workers(in_order):
     assert ("in turn" in finding.evidence) == ("in_order=False" in finding.fix) == in_order
 
 
+def with_calls(secs, workers, role=Role.FETCH, wait=0.002):
+    """The last worker makes the calls that are slow."""
+    durations = histogram_of(as_floats([1e9 * each for each in secs], "values"))
+    own, group = sum(secs) / BATCHES, "workers" if workers else ""
+    work = stage("fetch", own, role, group, durations_ns=durations)
+    uneven = {"secs_by_worker": {0: 0.1 * own, 1: 1.9 * own}}
+    sites = {Site("fetch", LINE): sum(secs)}
+    return loader(work, wait=wait, step=0.0005, workers=workers, group=uneven, sites=sites)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_one_long_call_is_not_blamed_on_its_worker_or_on_too_few(workers):
+    [finding] = report_on(with_calls([0.0001] * 999 + [1.9], workers)).findings
+    assert (finding.cause, finding.location, finding.gain) == ("stall", "job.py:7", None)
+    assert finding.evidence.startswith("One call of fetch took 1.9 s, longer than the other 999")
+
+
+@pytest.mark.parametrize(
+    ("model", "cause"),
+    [
+        (with_calls([0.0002] * 500 + [0.0038] * 500, 2), "straggler"),
+        (with_calls([0.1] * 4 + [1.6], 2), "straggler"),
+        (with_calls([0.0001] * 999 + [1.9], 0, Role.SAMPLER), "slow_sampler"),
+    ],
+    ids=["many slow calls", "too few calls to tell", "a sampler"],
+)
+def test_what_is_not_one_long_call(model, cause):
+    assert [finding.cause for finding in report_on(model).findings] == [cause]
+
+
 def test_two_equally_slow_ranks_are_both_marked():
     fed = loader(stage("fetch", 0.004), wait=0.0, step=0.02)
     report = report_on(

@@ -14,6 +14,8 @@ from statsagg._schema.description import Role, Starting
 _ONE_START = 0.3  # Of the job. A start that is paid once matters only in a job that short.
 _LONG_START_SECS = 60  # Buffers can take about so long to fill.
 _SHOWN_PARTS, _SHOWN_CALLS = 3, 6
+_ENOUGH_CALLS = 20  # Among fewer, one can outlast the rest by chance.
+_SLOW_IN_BURSTS = (Role.SAMPLER, Role.COLLECTOR)  # By nature, and their own rules say what to do.
 _PERSIST = "Set persistent_workers=True, so that the workers start once and not with every epoch."
 _OF_WORKERS = (Starting.WORKERS.value, Starting.WORKER_INIT.value, Starting.STOPPING.value, OTHER)
 
@@ -80,6 +82,31 @@ def stall(case: Case) -> Iterator[Draft]:
 def stalls_explain_the_wait(case: Case) -> bool:
     """Then the hottest line and the slowest worker are only where a call was stuck."""
     return 2 * _lost_secs(case.model) > case.model.wait_secs
+
+
+def one_long_call(case: Case) -> Iterator[Draft]:
+    """A stall too short to be recorded, whose time would make its stage or worker look slow."""
+    model, stage = case.model, case.judged.bottleneck
+    if model.true_stalls or stage is None or stage.role in _SLOW_IN_BURSTS:
+        return
+    if not (calls := stage.durations_ns) or calls.count < _ENOUGH_CALLS:
+        return
+    secs = calls.max / 1e9
+    if 2 * secs <= max(calls.sum / 1e9, model.wait_secs):
+        return
+    clause, place = f"call of {stage.name} took {units.duration(secs)}", case.place_in(stage)
+    evidence = (
+        f"One {clause}, longer than the other {calls.count - 1:,.0f} together. "
+        f"The loop waited {units.duration(model.wait_secs)} in all."
+    )
+    if case.sites_in(stage):
+        evidence += f" The stage's hottest line is {place.text}."
+    fix = (
+        "Look for one item that is far larger than the rest, or a read that hung. Which item it "
+        "was is unknown. If it happens only once, it matters only in a run this short."
+    )
+    finding = Finding("stall", evidence, fix, stage.name, place.location)
+    yield Draft(finding, f"and one {clause}", case.share_of_job(min(secs, model.lost_secs)))
 
 
 def startup(case: Case) -> Iterator[Draft]:
