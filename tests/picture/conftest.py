@@ -9,9 +9,11 @@ from statsagg._picture.page import report_page
 
 expect.set_options(timeout=60_000)
 _BROWSERS = ["chromium", "chromium-browser", "google-chrome"]
-_POLL_SOONER = """if (location.pathname.includes("plugin")) {
-    const wait = setTimeout;
+# Late answers make a test that does not wait for one fail always, and not only on a busy machine.
+_POLL_SOONER_ANSWER_LATER = """if (location.pathname.includes("plugin")) {
+    const [wait, get] = [setTimeout, fetch];
     window.setTimeout = (callback, ms) => wait(callback, ms / 4);
+    window.fetch = (route) => get(route).then((got) => new Promise((go) => wait(go, 200, got)));
 }"""
 
 
@@ -32,7 +34,7 @@ def page(browser):
     """A laptop's window. A console error, a dialog or a request to another host fails the test."""
     page = browser.new_page(viewport={"width": 1280, "height": 800})
     page.set_default_timeout(60_000)
-    page.add_init_script(_POLL_SOONER)
+    page.add_init_script(_POLL_SOONER_ANSWER_LATER)
     faults = []
 
     def on_console(message):

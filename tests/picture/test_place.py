@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 import statsagg as sa
-from support.pictures import consume, drag, open_tab, planted
+from support.pictures import consume, drag, open_tab, planted, settled
 from support.runs import MIDNIGHT, between, train
 from support.tensorboard import serve, wait_until
 
@@ -38,10 +38,6 @@ def bottleneck(tab):
 
 def picked_minutes(page):
     return [(float(at) - MIDNIGHT) / 60 for at in re.findall(r"(?:start|end)=([\d.]+)", page.url)]
-
-
-def settled(tab):
-    expect(tab.locator("#view")).to_have_attribute("aria-busy", "false")
 
 
 def test_the_choice_survives_a_reload_and_going_back_and_is_a_link(page, board):

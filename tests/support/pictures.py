@@ -1,5 +1,7 @@
 """Pipelines with a planted bottleneck, and ways to read what a browser made of them."""
 
+from playwright.sync_api import expect
+
 import statsagg as sa
 from support.clock import simulated_time
 from support.tensorboard import wait_until
@@ -39,6 +41,11 @@ def open_tab(page, url):
     return page.frame_locator("iframe")
 
 
+def settled(tab):
+    """Waits for the drawing of the last choice."""
+    expect(tab.locator("#view")).to_have_attribute("aria-busy", "false")
+
+
 def drag(page, plot, start, end):
     """Between two times."""
     box = wait_until(plot.bounding_box)
@@ -48,3 +55,4 @@ def drag(page, plot, start, end):
     page.mouse.down()
     page.mouse.move(right, box["y"] + 20)
     page.mouse.up()
+    settled(page.frame_locator("iframe"))
