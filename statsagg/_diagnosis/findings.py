@@ -77,16 +77,16 @@ def about_another(case: Case, drafts: list[Draft], job_secs: float) -> Iterator[
     model, share = case.model, case.model.job_secs / job_secs
     waits = units.percent(case.share_of_job(model.lost_secs + model.startup_secs))
     clause = f"{model.name!r} takes {units.percent(share)} of the job and waits for {waits} of that"
-    for finding, _, saving in drafts:
+    for finding, _, saving, paid_once in drafts:
         if (saved := min(1.0, saving) * share) >= LEAST_SAVING:
             gain = finding.gain and 1 / (1 - saved)
             evidence = f"The pipeline {clause}. {finding.evidence}"
-            yield Draft(
-                replace(finding, evidence=evidence, gain=gain), f"the pipeline {clause}", saved
-            )
+            finding = replace(finding, evidence=evidence, gain=gain)
+            yield Draft(finding, f"the pipeline {clause}", saved, paid_once)
 
 
 def ranked(drafts: list[Draft]) -> list[Draft]:
     drafts = sorted(drafts, key=lambda draft: -draft.saving)
-    least = _LEAST_OF_THE_TOP * min(1.0, drafts[0].saving) if drafts else 0.0
+    top = next((draft.saving for draft in drafts if not draft.paid_once), 0.0)
+    least = _LEAST_OF_THE_TOP * min(1.0, top)
     return [draft for draft in drafts if draft.saving >= least][:_MOST_FINDINGS]

@@ -305,6 +305,13 @@ def test_start_up_is_mended_by_what_it_was_spent_on(part, settings, cause, persi
     assert "start-up took 75%" in report_on(model).verdict
 
 
+@pytest.mark.parametrize(("epochs", "causes"), [(1, ["startup", "slow_code"]), (10, ["startup"])])
+def test_a_start_that_is_paid_once_does_not_hide_what_will_last(epochs, causes):
+    start = {"startup_secs": 80.0, "startup_parts": {"starting workers": 80.0}, "epochs": epochs}
+    report = report_on(busy(sites={Site("fetch", LINE): 40.0}, **start))
+    assert [finding.cause for finding in report.findings] == causes
+
+
 def test_a_stall_is_not_taken_for_slow_code():
     site = Site("fetch", LINE)
     stalls = (StallModel(Stall(100.0, "fetch", 1, 150, site, (LINE,)), 15.0, False),)

@@ -44,6 +44,8 @@ class Draft(NamedTuple):
     """The cause as a clause, for the verdict."""
     saving: float
     """The share of the whole job's time that the fix should save."""
+    paid_once: bool = False
+    """Its share would dwindle in a longer run."""
 
 
 class Place(NamedTuple):

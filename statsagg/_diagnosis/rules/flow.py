@@ -141,7 +141,7 @@ def startup(case: Case) -> Iterator[Draft]:
     )
     where = ", in the sampler" if cause == "slow_sampler" else ""
     share = units.percent(case.share_of_job(model.startup_secs))
-    yield Draft(finding, f"start-up took {share} of the run{where}", saving)
+    yield Draft(finding, f"start-up took {share} of the run{where}", saving, epochs == 1)
 
 
 def _startup_fix(model: PipelineModel, top: str, stage: StageModel | None) -> str:
@@ -212,7 +212,7 @@ def _on_stall(found: StallModel, count: int, saving: float) -> Draft:
 
 def _on_long_start(model: PipelineModel, found: StallModel) -> Iterator[Draft]:
     if found.secs > 2 * model.longest_startup_secs:
-        finding, headline, _ = _on_stall(found, 1, 1.0)
+        finding, headline, *_ = _on_stall(found, 1, 1.0)
         evidence = finding.evidence.replace("been stuck", "been", 1)
         fix = (
             "That is an epoch's first call, which may only be filling a buffer. If it goes on, "
