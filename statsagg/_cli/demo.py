@@ -113,7 +113,8 @@ def serve(logdir: Path) -> None:
 
     board = TensorBoard()
     board.configure(logdir=str(logdir), host="127.0.0.1")
-    print(f"TensorBoard is at {board.launch()}#statsagg (Ctrl-C to end)", flush=True)
+    flawed_run = f"{board.launch()}#statsagg&statsagg.run=before"
+    print(f"TensorBoard is at {flawed_run} (Ctrl-C to end)", flush=True)
     with contextlib.suppress(KeyboardInterrupt):
         threading.Event().wait()
 

@@ -40,6 +40,9 @@ def test_it_names_the_line_fixes_it_and_serves_both_runs_until_ctrl_c(tmp_path):
                 losses = scalars(run, "loss")
                 assert len(losses) > 1
                 wait_until(lambda: board.scalars(run.name, "loss") == losses)  # noqa: B023
+            chosen = re.search(r"#statsagg&statsagg.run=(\S+)", out)[1]
+            html = board.get_json("data/plugin/statsagg/view", run=chosen)["html"]
+            assert "vocabulary.index(token)" in html
             process.send_signal(signal.SIGINT)
             assert process.wait(30) == 0
         finally:
