@@ -100,6 +100,16 @@ def test_forty_stages_with_long_names_fit_in_reading_order(page, show):
     assert texts(page, ".card.bottleneck .name")[0].startswith("20_")
 
 
+def test_the_widest_figures_stay_apart_in_the_narrowest_card(page, show):
+    show(sa.diagnose(consume(planted(secs=100).map(Sleep(0.0123)), 6)))
+    page.add_style_tag(content=".step { width: 130px !important }")
+    assert "<0.1% 12.3 ms" in texts(page, ".cost")
+    for cost, share, secs in zip(
+        *(boxes(page, each) for each in (".cost", ".cost b", ".cost span")), strict=True
+    ):
+        assert share["right"] + 3 <= secs["left"] and secs["right"] <= cost["right"] + 0.1
+
+
 def test_branches_run_side_by_side_into_their_zip(page, show):
     images = sa.Dataset.range(9, name="files").map(Sleep(0.01), name="images")
     inner = sa.Dataset.zip(sa.Dataset.range(9, name="labels"), sa.Dataset.range(9), name="inner")
