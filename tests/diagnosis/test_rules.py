@@ -98,6 +98,15 @@ def test_a_known_idiom_gets_its_known_fix(path, fix):
     assert fix in top(busy(sites={Site("fetch", LINE, path): 40.0}), "slow_code").fix
 
 
+@pytest.mark.parametrize(
+    ("source", "known"), [("table.iloc[i].to_numpy('f4')", True), ("column.to_numpy('f4')", False)]
+)
+def test_a_pandas_row_is_known_by_its_conversion(source, known):
+    path = ("pandas.core.base.IndexOpsMixin.to_numpy",)
+    sites = {Site("fetch", LINE._replace(source=source), path): 40.0}
+    assert ("one row at a time" in top(busy(sites=sites), "slow_code").evidence) == known
+
+
 def test_rows_fetched_one_by_one():
     fetch = stage("fetch", 0.004, group="", calls_per_element=1024)
     collate = stage("collate", 0.002, Role.COLLATE, "")

@@ -40,6 +40,13 @@ _ONCE_A_WORKER = "Open it once in each worker, on first use, and keep it on the 
 _LIST_ONCE = "List the folder once, in __init__, and keep the paths."
 _TO_BINARY = "Convert the files once to a binary format such as .npy, or parse them in __init__."
 _CROP_FIRST = "If a crop or a resize follows, do that first, so that this works on less data."
+_PANDAS_ROW = Idiom(
+    r"^pandas\.core\.(indexing|series|frame|generic)\..*__getitem__$",
+    "asks pandas for one row at a time",
+    "Convert the columns once with to_numpy(), in __init__, and index the arrays.",
+    times=50,
+    along=r"^pandas\.",
+)
 
 IDIOMS = [
     Idiom(
@@ -61,12 +68,10 @@ IDIOMS = [
         _TO_BINARY,
         times=10,
     ),
-    Idiom(
-        r"^pandas\.core\.(indexing|series|frame|generic)\..*__getitem__$",
-        "asks pandas for one row at a time",
-        "Convert the columns once with to_numpy(), in __init__, and index the arrays.",
-        times=50,
-        along=r"^pandas\.",
+    _PANDAS_ROW,
+    # The conversion lets go of the GIL, and so draws the samples of the quick lookup before it.
+    _PANDAS_ROW._replace(
+        inside=r"^pandas\.core\.base\..*to_numpy$", text=r"\.i?loc\[[^]]*\]\.to_numpy\("
     ),
     Idiom(
         r"^h5py\._hl\.files\.",
