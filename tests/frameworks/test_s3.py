@@ -130,6 +130,29 @@ def test_a_job_that_ends_before_its_first_write_is_uploaded_at_exit(server):
     assert (errors, elements_in("s3://bucket/short")) == ("", int(elements))
 
 
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "atexit.register(log)",
+        "threading.Thread(target=lambda: (threading.main_thread().join(), log())).start()",
+    ],
+    ids=["handler", "thread"],
+)
+@pytest.mark.parametrize("writer", ["SummaryWriter", "PushAggregator"])
+def test_what_is_logged_after_the_main_thread_ends_is_uploaded(server, tmp_path, writer, ending):
+    logdir = f"s3://bucket/{tmp_path.name}"
+    script = f"""
+import atexit, threading
+import statsagg as sa
+
+writer = sa.{writer}({logdir!r})
+log = lambda: writer.add_scalar("late", 7, 1)
+{ending}
+"""
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (ended.returncode, ended.stderr, scalars(logdir, "late")) == (0, "", [(1, 7)])
+
+
 def test_a_missing_bucket_is_not_made_and_exit_says_where_the_events_are(server):
     with job("s3://mistyped/run") as process:
         elements, errors = process.communicate("flush\n")
