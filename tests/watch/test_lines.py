@@ -186,9 +186,13 @@ def test_no_python_code_runs_in_a_collection_where_it_could_swallow_ctrl_c():
     called, known = [], list(gc.callbacks)
     for _ in sa.watch([1]):
         [ours] = [each for each in gc.callbacks if each not in known] or gc.callbacks[-1:]
+        gc.disable()  # As in a real callback, where no other collection can start.
         sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame.f_code))
-        ours("start", {}), ours("stop", {})
-        sys.setprofile(None)
+        try:
+            ours("start", {}), ours("stop", {})
+        finally:
+            sys.setprofile(None)
+            gc.enable()
     assert called == []
 
 
