@@ -32,7 +32,8 @@ _WORD = struct.Struct("Q")
 _SET_TIMER_SLACK = 29
 _SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
 _SHORTEST_SLICE_NS = 100_000
-_set_interval = sys.setswitchinterval
+_get_interval, _set_interval = sys.getswitchinterval, sys.setswitchinterval
+_RINGING_SECS = 2e-6  # An interval below this is the kernel's.
 _wanted = [0.0]  # The job's interval.
 
 
@@ -71,7 +72,7 @@ class Alarm:
         if self.prompt:
             self.prompt = False
             os.close(self._timer)
-            if sys.getswitchinterval() < 2e-6:
+            if _get_interval() < _RINGING_SECS:
                 _set_interval(_wanted[0])
 
 
@@ -108,7 +109,7 @@ def _expiry(nanoseconds: int) -> bytes:
 
 
 def _remember() -> None:
-    if (interval := sys.getswitchinterval()) >= 2e-6:  # Or another alarm has just rung.
+    if (interval := _get_interval()) >= _RINGING_SECS:
         _wanted[0] = interval + 1e-7  # Python rounds down to microseconds.
 
 
@@ -128,7 +129,7 @@ def _interval_in_memory() -> memoryview | None:
         for piece in range(start, start + _SEARCHED_BYTES, _PIECE_BYTES):
             if found := _offsets_of(5003, memory, piece) & _offsets_of(5009, memory, piece):
                 [offset] = found
-                sys.setswitchinterval = _remembering
+                sys.getswitchinterval, sys.setswitchinterval = _remembered, _remembering
                 return memoryview((ctypes.c_char * _WORD.size).from_address(piece + offset))
     return None
 
@@ -141,6 +142,13 @@ def _offsets_of(micros: int, memory: BinaryIO, piece: int) -> set[int]:
     finally:
         _set_interval(_wanted[0])
     return {match.start() for match in re.finditer(re.escape(_WORD.pack(micros)), state)}
+
+
+@functools.wraps(_get_interval)
+def _remembered() -> float:
+    """Or a job that saves and restores the interval could keep that of an instant of waking."""
+    interval = _get_interval()
+    return interval if interval >= _RINGING_SECS else 1e-6 * int(1e6 * _wanted[0])
 
 
 @functools.wraps(_set_interval)

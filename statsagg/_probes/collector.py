@@ -11,7 +11,7 @@ import operator
 import time
 from collections import defaultdict, deque
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from statsagg._core import tags
 from statsagg._probes.presence import Presence
@@ -22,7 +22,7 @@ _NAME = "garbage_collection"
 _ORDER = 900  # After the user's stages, and before the hand-over.
 _BACKLOG = 20_000
 
-_log: deque[tuple[bool, float, Any]] = deque(maxlen=_BACKLOG)
+_log: deque[tuple[bool, float, ThreadState, Timer | None, Presence | None]] = deque(maxlen=_BACKLOG)
 
 
 class Collection(NamedTuple):
@@ -35,9 +35,9 @@ class Collection(NamedTuple):
 def _logging(ends: bool) -> property:
     where = operator.attrgetter("thread", "thread.timer", "thread.presence")
     times, places = iter(time.perf_counter, None), map(where, itertools.repeat(running))
-    return property(
-        functools.partial(next, map(_log.append, zip(itertools.repeat(ends), times, places)))
-    )
+    # A zip keeps its last items. It must not free a place here, as that runs Python code.
+    entries = map(operator.add, zip(itertools.repeat(ends), times), places)
+    return property(functools.partial(next, map(_log.append, entries)))
 
 
 class _Phases:
@@ -63,7 +63,7 @@ def record() -> list[Collection]:
     secs: defaultdict[Timer | Presence, float] = defaultdict(float)
     found = []
     while len(_log) > 1:
-        ends, began, (thread, timer, presence) = _log.popleft()
+        ends, began, thread, timer, presence = _log.popleft()
         inside = timer or (presence if presence and presence.is_sampled else None)
         if not ends and _log[0][0] and inside is not None and inside.scope.pipeline:
             secs[inside] += _log[0][1] - began

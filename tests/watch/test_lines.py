@@ -23,7 +23,7 @@ from torch.utils.data import DataLoader, Subset, TensorDataset
 
 import statsagg as sa
 from statsagg._cli import terminal
-from statsagg._probes import sampler
+from statsagg._probes import alarm, collector, sampler
 from statsagg._schema.samples import Line, Site, most_of
 from support.events import record_times
 from support.tensorboard import wait_until
@@ -168,6 +168,7 @@ def test_signals_profilers_and_native_calls_are_not_disturbed():
         sys.setswitchinterval(0.002)
         signal.raise_signal(signal.SIGUSR1)
         seen += list(watched)
+        wait_until(lambda: alarm._get_interval() == 0.002)  # The one that Python goes by.
     finally:
         signal.signal(signal.SIGUSR1, previous)
         sys.setswitchinterval(before)
@@ -182,18 +183,34 @@ def test_signals_profilers_and_native_calls_are_not_disturbed():
     ]
 
 
+def test_the_job_never_reads_the_interval_of_a_sample():
+    before, sleeper = sys.getswitchinterval(), alarm.Alarm()
+    sleeper.ready(0.001)
+    alarm._set_interval(1e-6)  # What the kernel does as it rings.
+    try:
+        assert sys.getswitchinterval() == before
+    finally:
+        sleeper.close()
+    wait_until(lambda: alarm._get_interval() == before)
+
+
 def test_no_python_code_runs_in_a_collection_where_it_could_swallow_ctrl_c():
-    called, known = [], list(gc.callbacks)
-    for _ in sa.watch([1]):
-        [ours] = [each for each in gc.callbacks if each not in known] or gc.callbacks[-1:]
-        gc.disable()  # As in a real callback, where no other collection can start.
+    def collect():
+        collector._callback("start", {}), collector._callback("stop", {})
+
+    called = []
+    gc.disable()  # As in a real callback, where no other collection can start.
+    try:
+        collector._log.clear()
+        with ThreadPoolExecutor(1) as pool:  # To free that thread's state takes Python code.
+            pool.submit(collect).result()
+        collector._log.clear()
         sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame.f_code))
-        try:
-            ours("start", {}), ours("stop", {})
-        finally:
-            sys.setprofile(None)
-            gc.enable()
-    assert called == []
+        collect()
+    finally:
+        sys.setprofile(None)
+        gc.enable()
+    assert called == [collect.__code__]
 
 
 class Hanging(Numbers):
