@@ -5,6 +5,9 @@ from __future__ import annotations
 import os
 import re
 import reprlib
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -46,7 +49,22 @@ class Url:
         from fsspec.core import url_to_fs
 
         file_system, path = url_to_fs(self.text)
+        # asyncio looks up addresses in a thread pool, and pools refuse work once Python is exiting.
+        if file_system.async_impl and not threading.main_thread().is_alive():
+            file_system.loop.set_default_executor(_InPlace())
         return file_system, path
+
+
+class _InPlace(ThreadPoolExecutor):
+    """Runs each call on the caller's thread. asyncio takes no other class of executor."""
+
+    def submit(self, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        try:
+            future.set_result(call(*args, **kwargs))
+        except Exception as error:
+            future.set_exception(error)
+        return future
 
 
 Logdir = Path | Url

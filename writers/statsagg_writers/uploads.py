@@ -4,16 +4,16 @@ Events go to small local event files, and a thread uploads each as an object of 
 """
 
 import atexit
+import concurrent.futures.thread  # noqa: F401 (see `before_pools_close`)
 import contextlib
 import os
 import threading
 import uuid
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from time import monotonic
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from statsagg_writers import scratch, threads
 from statsagg_writers.event_file import EventFile, name_after, new_name
@@ -221,7 +221,7 @@ class Outbox:
     def _upload_replacements(self) -> None:
         for name, content in self._replacements.copy().items():
             if content is None:
-                file_system, path = _connect(self.url / name)
+                file_system, path = (self.url / name).connect()
                 with contextlib.suppress(FileNotFoundError, PermissionError):
                     file_system.rm_file(path)
             else:
@@ -231,7 +231,7 @@ class Outbox:
                     del self._replacements[name]
 
     def _put(self, name: str, content: bytes) -> None:
-        file_system, path = _connect(self.url / name)
+        file_system, path = (self.url / name).connect()
         if not file_system.async_impl:  # Those are object stores, where it would make a bucket.
             file_system.makedirs(path.rpartition("/")[0], exist_ok=True)
         file_system.pipe_file(path, content)
@@ -244,27 +244,6 @@ class Outbox:
 
 
 _outboxes: set[Outbox] = set()
-_exiting = threading.Event()
-
-
-class _InPlace(ThreadPoolExecutor):
-    """Runs each call on the caller's thread. asyncio takes no other class of executor."""
-
-    def submit(self, call: Callable[..., _T], /, *args: Any, **kwargs: Any) -> Future[_T]:
-        future: Future[_T] = Future()
-        try:
-            future.set_result(call(*args, **kwargs))
-        except Exception as error:
-            future.set_exception(error)
-        return future
-
-
-def _connect(url: Url) -> tuple[Any, str]:
-    """asyncio looks up addresses in a thread pool, and pools refuse work once Python is exiting."""
-    file_system, path = url.connect()
-    if _exiting.is_set() and file_system.async_impl:
-        file_system.loop.set_default_executor(_InPlace())
-    return file_system, path
 
 
 def wait_for_uploads(under: Logdir | None = None) -> None:
@@ -301,7 +280,6 @@ def before_pools_close(action: Callable[[], None]) -> None:
 
 
 def _finish() -> None:
-    _exiting.set()
     for outbox in _outboxes.copy():
         outbox.end_part()
     wait_for_uploads()
